@@ -1,0 +1,102 @@
+// Operations on single arrays.
+#pragma once
+
+#include "simd/shuffle.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+template <class T>
+PYLCA_INLINE void fill(T* to, Index count, T value) {
+  for (Index i = 0; i < count; ++i) to[i] = value;
+}
+
+// Zeroes a padded array, padding included.
+template <class T>
+PYLCA_INLINE void clear(T* to, Index count) {
+  __builtin_memset(to, 0, size_t(padded(count)) * sizeof(T));
+}
+
+// to = factor · from, followed by zeros. Only `to` is padded, and count > 0.
+template <class To, class From>
+PYLCA_INLINE void copy_padded(To* __restrict to, const From* __restrict from, Index count,
+                              To factor = 1) {
+  fill<To>(to + padded(count) - kPad, kPad, 0);
+  for (Index i = 0; i < count; ++i) to[i] = To(from[i]) * factor;
+}
+
+// Needs no padding.
+template <class T>
+T largest_magnitude(const T* x, Index count) {
+  Vec<T> even{}, odd{};
+  Index i = 0;
+  for (; i + 2 * kLanes<T> <= count; i += 2 * kLanes<T>) {
+    even = max(even, abs(load(x + i)));
+    odd = max(odd, abs(load(x + i + kLanes<T>)));
+  }
+  T largest = max_lanes(max(even, odd));
+  for (; i < count; ++i) largest = max(largest, abs(x[i]));
+  return largest;
+}
+
+// Needs no padding.
+template <class T>
+bool all_finite(const T* x, Index count) {
+  Bits<T> not_zero{};  // x − x is +0 unless x is NaN or infinite
+  Index i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) not_zero |= Bits<T>(load(x + i) - load(x + i));
+  bool finite = !true_lanes(not_zero != 0);
+  for (; i < count; ++i) finite &= __builtin_isfinite(x[i]) != 0;
+  return finite;
+}
+
+// Copies x into a padded array with its largest entry brought near 1, so that no product of it
+// overflows or underflows. Returns the exponent that was taken out.
+template <class T>
+int copy_normalised(T* to, const T* x, Index count) {
+  const int exponent = exponent_of(largest_magnitude(x, count));
+  copy_padded(to, x, count, power_of_two<T>(-exponent));
+  return exponent;
+}
+
+// The sum of term(i) over the vectors of zero-padded arrays.
+template <class T, class Term>
+PYLCA_INLINE T sum_over(Index count, Term term) {
+  Vec<T> even{}, odd{};
+  Index i = 0;
+  for (; i + kLanes<T> < count; i += 2 * kLanes<T>) {
+    even += term(i);
+    odd += term(i + kLanes<T>);
+  }
+  if (i < count) even += term(i);
+  return sum_lanes(even + odd);
+}
+
+// The float64 sum of term(i, read) over arrays without padding. `read` turns a pointer into a
+// float64 vector, or near the end into a scalar.
+template <class Term>
+PYLCA_INLINE double sum_exactly(Index count, Term term) {
+  const Index whole = count / kLanes<double> * kLanes<double>;
+  double sum = sum_over<double>(
+      whole, [=](Index i) { return term(i, [](auto* from) { return load_as<double>(from); }); });
+  for (Index i = whole; i < count; ++i) sum += term(i, [](auto* from) { return double(*from); });
+  return sum;
+}
+
+template <class T>
+PYLCA_INLINE T dot(const T* x, const T* y, Index count) {
+  return sum_over<T>(count, [=](Index i) { return load(x + i) * load(y + i); });
+}
+
+template <class T>
+PYLCA_INLINE T squared_distance(const T* x, const T* y, Index count) {
+  return sum_over<T>(count, [=](Index i) { return square(load(x + i) - load(y + i)); });
+}
+
+// Removes x[at] from the first `count` entries, leaving a zero behind them.
+template <class T>
+PYLCA_INLINE void erase(T* x, Index count, Index at) {
+  __builtin_memmove(x + at, x + at + 1, size_t(count - at - 1) * sizeof(T));
+  x[count - 1] = 0;
+}
+
+}  // namespace pylca::PYLCA_ISA

@@ -1,0 +1,42 @@
+// Weighted sums of a few rows, held in registers from start to finish.
+#pragma once
+
+#include "simd/vector.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+// For each vector offset n below `length`: finish(n, start(n) + Σ weight[i] · row(i)[n]).
+// Callers fuse their elementwise work into `start` and `finish`. Rows are read in whole vectors.
+template <int Vectors = 8, class Sum, class RowAt, class Start, class Finish>
+PYLCA_INLINE void sweep(RowAt row, const Sum* weight, Index count, Index length, Start&& start,
+                        Finish&& finish, Index n = 0) {
+  constexpr int kStep = kLanes<Sum>;
+  for (; n + (Vectors - 1) * kStep < length; n += Vectors * kStep) {
+    Vec<Sum> sums[Vectors];
+    PYLCA_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = start(n + v * kStep);
+    for (Index i = 0; i < count; ++i) {
+      const auto* part = row(i) + n;
+      const Vec<Sum> factor = splat(weight[i]);
+      PYLCA_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[v] += factor * load_as<Sum>(part + v * kStep);
+    }
+    PYLCA_UNROLL
+    for (int v = 0; v < Vectors; ++v) finish(n + v * kStep, sums[v]);
+  }
+  if constexpr (Vectors > 1) sweep<Vectors / 2>(row, weight, count, length, start, finish, n);
+}
+
+// out −= Σ weight[i] · row(i), with `out` padded.
+template <class Sum, class RowAt>
+PYLCA_HOT void subtract_rows(RowAt row, const Sum* weight, Index count, Index length, Sum* out) {
+  // Few enough rows at a time for the prefetcher to follow each of them.
+  constexpr Index kRows = 32;
+  for (Index first = 0; first < count; first += kRows) {
+    sweep([=](Index i) { return row(first + i); }, weight + first, min(kRows, count - first),
+          length, [](Index) { return Vec<Sum>{}; },
+          [=](Index n, Vec<Sum> sum) { store(out + n, load(out + n) - sum); });
+  }
+}
+
+}  // namespace pylca::PYLCA_ISA

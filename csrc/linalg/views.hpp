@@ -1,0 +1,61 @@
+// Non-owning views that drivers hand to kernels.
+#pragma once
+
+#include "simd/base.hpp"
+
+namespace pylca {
+
+// `count` vectors of `length` elements. A stride of 0 repeats one vector.
+template <class T>
+struct Rows {
+  T* data;
+  Index count, length, stride;
+
+  PYLCA_INLINE T* operator[](Index row) const { return data + row * stride; }
+  PYLCA_INLINE Rows slice(Index first, Index rows) const {
+    return {data + first * stride, rows, length, stride};
+  }
+  PYLCA_INLINE Rows<const T> view() const { return {data, count, length, stride}; }
+};
+
+template <class T>
+struct SparseVector {
+  const int32_t* index;
+  const T* value;
+  Index count;
+};
+
+// Compressed sparse rows.
+template <class T>
+struct SparseRows {
+  const int64_t* starts;
+  const int32_t* index;
+  const T* value;
+
+  PYLCA_INLINE SparseVector<T> operator[](Index row) const {
+    return {index + starts[row], value + starts[row], Index(starts[row + 1] - starts[row])};
+  }
+};
+
+// Caller-owned scratch memory, aligned to a cache line. A kernel that takes one returns 0 once it
+// has run, or does nothing and returns the bytes that it needs.
+struct Workspace {
+  void* data;
+  Index bytes;
+};
+
+// How a long kernel lets its caller cancel it. `done` is the fraction of the call that is finished.
+struct Interrupt {
+  bool (*requested)(void* context, double done);
+  void* context;
+};
+
+// The stride for rows that are read down the columns: an odd number of cache lines, so that the
+// rows spread over all cache sets.
+template <class T>
+PYLCA_INLINE constexpr Index odd_stride(Index length) {
+  constexpr Index kLine = kCacheLine / sizeof(T);
+  return (padded(length) / kLine | 1) * kLine;
+}
+
+}  // namespace pylca

@@ -1,0 +1,116 @@
+// The vector type, over GCC/Clang vector extensions. The build defines PYLCA_ISA, the namespace,
+// and PYLCA_VECTOR_BYTES, the width.
+#pragma once
+
+#include "simd/scalar.hpp"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace pylca::PYLCA_ISA {
+
+template <class T, int Bytes = PYLCA_VECTOR_BYTES>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(Bytes)));
+};
+
+template <class T>
+using Vec = typename VectorOf<T>::Type;
+
+// Unsigned lanes as wide as those of Vec<T>.
+template <class T>
+using Bits = Vec<typename Traits<T>::Bits>;
+
+template <class T>
+inline constexpr int kLanes = PYLCA_VECTOR_BYTES / sizeof(T);
+
+template <class V>
+inline constexpr int kLanesOf = sizeof(V) / sizeof(V{}[0]);
+
+template <class T>
+PYLCA_INLINE Vec<T> splat(T x) {
+  return x - Vec<T>{};
+}
+
+// 0, 1, 2, ...
+template <class T>
+PYLCA_INLINE Vec<T> lane_numbers() {
+  Vec<T> numbers{};
+  PYLCA_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = T(lane);
+  return numbers;
+}
+
+// Loads and stores need no alignment.
+template <class T>
+PYLCA_INLINE Vec<T> load(const T* from) {
+  Vec<T> v;
+  __builtin_memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class T>
+PYLCA_INLINE void store(T* to, Vec<T> v) {
+  __builtin_memcpy(to, &v, sizeof v);
+}
+
+// One vector of Wide from elements that may be narrower.
+template <class Wide, class T>
+PYLCA_INLINE Vec<Wide> load_as(const T* from) {
+#if defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
+  // GCC would convert the halves separately.
+  if constexpr (sizeof(T) < sizeof(Wide)) return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#endif
+  typename VectorOf<T, kLanes<Wide> * sizeof(T)>::Type narrow;
+  __builtin_memcpy(&narrow, from, sizeof narrow);
+  return __builtin_convertvector(narrow, Vec<Wide>);
+}
+
+PYLCA_INLINE float abs(float x) { return __builtin_fabsf(x); }
+PYLCA_INLINE double abs(double x) { return __builtin_fabs(x); }
+PYLCA_INLINE Vec<float> abs(Vec<float> v) { return Vec<float>(Bits<float>(v) & (~0u >> 1)); }
+PYLCA_INLINE Vec<double> abs(Vec<double> v) {
+  return Vec<double>(Bits<double>(v) & (~uint64_t{0} >> 1));
+}
+
+using pylca::max;
+using pylca::min;
+
+#if defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
+// GCC often turns the generic forms into a comparison and a blend.
+PYLCA_INLINE Vec<float> max(Vec<float> a, Vec<float> b) { return _mm256_max_ps(a, b); }
+PYLCA_INLINE Vec<float> min(Vec<float> a, Vec<float> b) { return _mm256_min_ps(a, b); }
+PYLCA_INLINE Vec<double> max(Vec<double> a, Vec<double> b) { return _mm256_max_pd(a, b); }
+PYLCA_INLINE Vec<double> min(Vec<double> a, Vec<double> b) { return _mm256_min_pd(a, b); }
+#endif
+
+// Bit i is set where lane i of a comparison is true.
+template <class Comparison>
+PYLCA_INLINE unsigned true_lanes(Comparison holds) {
+  [[maybe_unused]] constexpr bool kSingle = sizeof(holds[0]) == 4;
+#if defined(__AVX512DQ__) && PYLCA_VECTOR_BYTES == 64
+  return kSingle ? _mm512_movepi32_mask(__m512i(holds)) : _mm512_movepi64_mask(__m512i(holds));
+#elif defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
+  return kSingle ? _mm256_movemask_ps(__m256(holds)) : _mm256_movemask_pd(__m256d(holds));
+#elif defined(__SSE2__) && PYLCA_VECTOR_BYTES == 16
+  return kSingle ? _mm_movemask_ps(__m128(holds)) : _mm_movemask_pd(__m128d(holds));
+#elif defined(__aarch64__) && PYLCA_VECTOR_BYTES == 16
+  return vaddvq_u32(uint32x4_t(holds) &
+                    (kSingle ? uint32x4_t{1, 2, 4, 8} : uint32x4_t{1, 0, 2, 0}));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < kLanesOf<Comparison>; ++lane) bits |= unsigned(holds[lane] & 1) << lane;
+  return bits;
+#endif
+}
+
+// Calls visit(lane) for each set bit, lowest first.
+template <class Visit>
+PYLCA_INLINE void for_each_bit(uint64_t bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(__builtin_ctzll(bits));
+}
+
+}  // namespace pylca::PYLCA_ISA
