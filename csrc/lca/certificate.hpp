@@ -1,0 +1,130 @@
+// The duality gap of the codes exactly as they will be returned, in float64 on Φ itself.
+#pragma once
+
+#include "lca/exact_oracle.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+struct Certificate {
+  double objective, gap, residual;
+  bool converged;
+};
+
+// Costs two products with the active atoms. The other atoms are cleared by the solver's last scan
+// and a bound on its error; the few that the bound cannot clear are computed again exactly.
+template <class T>
+class Certifier {
+ public:
+  Certifier(Arena& arena, ActiveSet<T>& set, const T* correlations)
+      : set_(set),
+        atoms_(set.problem.dictionary.atoms),
+        correlations_(correlations),
+        residual_(arena.take<double>(atoms_.length)),
+        dual_(arena.take<double>(atoms_.length)),
+        suspects_(arena.take<int32_t>(atoms_.count)),
+        exact_(arena.take<double>(atoms_.count)) {}
+
+  // `codes` are the set's values after rounding, zero-padded.
+  Certificate operator()(const double* codes) {
+    const Lasso<T>& problem = set_.problem;
+    set_.residual_of(codes, residual_);
+    const double squared_residual = dot(residual_, residual_, atoms_.length);
+    const double objective = squared_residual / 2 + set_.penalty_of(codes);
+    const double error = scan_error(codes);
+
+    const Bound plain = bound(codes, residual_, squared_residual, error);
+    double gap = plain.gap;
+    // Rounding the codes can leave a gap far above their true excess when λ is small or 0.
+    // Newton's step on the active atoms moves the dual point back to the optimum's residual.
+    if (gap > problem.tol * objective && set_.size) {
+      copy_padded(dual_, residual_, atoms_.length);
+      for (int round = 0; round < 3 && gap > problem.tol * objective; ++round) {
+        set_.aim();
+        set_.subtract(set_.direction, dual_);
+        const double moved = __builtin_sqrt(squared_distance(dual_, residual_, atoms_.length));
+        gap = min(bound(codes, dual_, dot(dual_, dual_, atoms_.length), error + moved).gap, gap);
+      }
+    }
+    // The dual point 0 is always feasible, and gives a gap of 1.
+    gap = objective > 0 ? clamp(gap / objective, 0.0, 1.0) : 0;
+    const double peak = largest_magnitude(problem.drive, atoms_.count);
+    return {objective, gap, peak > 0 ? plain.violation / peak : 0,
+            gap <= problem.tol || set_.fits_exactly(codes, objective, 1)};
+  }
+
+ private:
+  struct Bound {
+    double gap;        // primal − dual
+    double violation;  // of the optimality conditions, if θ is the residual
+  };
+
+  // A bound on the error of the last scan's correlations, per unit of an atom's norm.
+  double scan_error(const double* codes) const {
+    const double roundings = double(atoms_.length + set_.size + 8) * Traits<T>::kEpsilon;
+    const double of_codes = sum_over<double>(set_.size, [&](Index i) {
+      const Vec<double> value = load(set_.values + i);
+      return (roundings * abs(value) + abs(value - load(codes + i))) * load(set_.norms + i);
+    });
+    return roundings * set_.problem.signal_norm + of_codes;
+  }
+
+  // Lists the inactive atoms whose correlation could exceed λ.
+  PYLCA_HOT Index find_suspects(double error) const {
+    const Lasso<T>& problem = set_.problem;
+    const T *inverse_norms = problem.dictionary.inverse_norms, *barriers = set_.barriers;
+    const T to_lam = T((1 - 4 * Traits<T>::kEpsilon) / problem.margin());
+    const T allowance = T(min(error, 0x1p110));
+    const auto pull = problem.pull_mask();
+    int32_t* suspect = suspects_;
+    for (Index n = 0; n < atoms_.count; n += kLanes<T>) {
+      const Vec<T> most = Vec<T>(Bits<T>(load(correlations_ + n)) & pull) * load(inverse_norms + n);
+      for_each_bit(true_lanes(most + allowance > to_lam * load(barriers + n)),
+                   [&](int lane) { *suspect++ = int32_t(n + lane); });
+    }
+    return suspect - suspects_;
+  }
+
+  // Shrinks θ until it is feasible. Leaves Φᵀθ for the active atoms in the set's gradient.
+  Bound bound(const double* codes, const double* theta, double squared_theta, double error) {
+    const Lasso<T>& problem = set_.problem;
+    // No shrinking meets λ = 0, so a correlation may exceed λ by its own rounding error.
+    const double rounding = dot_rounding(atoms_.length) * __builtin_sqrt(squared_theta);
+    double shrink = 1, violation = 0;
+    const auto restrain = [&](double correlation, double lam, double norm) {
+      const double pull = problem.pull(correlation), allowed = lam + rounding * norm;
+      shrink = min(pull > allowed ? allowed / pull : 1, shrink);
+    };
+
+    const Index suspects = find_suspects(error);
+    dots(listed_rows(atoms_, suspects_), suspects, theta, atoms_.length, exact_);
+    for (Index i = 0; i < suspects; ++i) {
+      const double lam = problem.lam(suspects_[i]);
+      restrain(exact_[i], lam, problem.dictionary.norms[suspects_[i]]);
+      violation = max(violation, problem.pull(exact_[i]) - lam);
+    }
+    set_.correlate(theta);
+    for (Index i = 0; i < set_.size; ++i) {
+      restrain(set_.gradient[i], set_.lams[i], set_.norms[i]);
+      violation = max(violation, abs(set_.gradient[i] - set_.lams[i] * set_.signs[i]));
+    }
+
+    // ½‖r − θ‖² + Σ (λ|a| − a·φᵀθ): every term is at least 0, so nothing large cancels.
+    const double misfit = sum_over<double>(atoms_.length, [&](Index k) {
+      return square(load(residual_ + k) - shrink * load(theta + k));
+    });
+    const double slackness = sum_over<double>(set_.size, [&](Index i) {
+      const Vec<double> code = load(codes + i);
+      return abs(load(set_.lams + i) * abs(code) - shrink * code * load(set_.gradient + i));
+    });
+    return {misfit / 2 + slackness, violation};
+  }
+
+  ActiveSet<T>& set_;
+  Rows<const T> atoms_;
+  const T* correlations_;
+  double *residual_, *dual_;
+  int32_t* suspects_;
+  double* exact_;
+};
+
+}  // namespace pylca::PYLCA_ISA

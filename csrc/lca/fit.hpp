@@ -1,0 +1,57 @@
+// How well a code explains a signal, in float64.
+#pragma once
+
+#include "lca/types.hpp"
+#include "linalg/products.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+// In units of 2^exponent, chosen so that neither term can overflow.
+struct Fit {
+  double squared_signal, squared_error, penalty;
+  int exponent;
+
+  double cost() const { return squared_error / 2 + penalty; }
+  double objective() const { return Rescale(exponent)(Rescale(exponent)(cost())); }
+  double error() const { return Rescale(exponent)(__builtin_sqrt(squared_error)); }
+};
+
+template <class T>
+class Fitter {
+ public:
+  Fitter(Arena& arena, const DictionaryView<T>& dictionary)
+      : dictionary_(dictionary),
+        residual_(arena.take<double>(dictionary.atoms.length)),
+        weights_(arena.take<double>(dictionary.atoms.count)) {}
+
+  Fit operator()(const T* signal, SparseVector<T> code, const double* lam) const {
+    const Index length = dictionary_.atoms.length;
+    int exponent = exponent_of(largest_magnitude(signal, length));
+    if (code.count) {
+      const int from_code = exponent_of(largest_magnitude(code.value, code.count));
+      exponent = max(exponent, from_code + dictionary_.exponent);
+    }
+    const Rescale signal_units(-exponent), code_units(dictionary_.exponent - exponent),
+        lam_units(-dictionary_.exponent - exponent);
+    copy_padded(residual_, signal, length, signal_units(1.0));
+    const double squared_signal = dot(residual_, residual_, length);
+    double penalty = 0;
+    for (Index i = 0; i < code.count; ++i) {
+      weights_[i] = code_units(double(code.value[i]));
+      if (weights_[i] != 0) penalty += lam_units(lam[code.index[i]]) * abs(weights_[i]);
+    }
+    subtract_rows(listed_rows(dictionary_.atoms, code.index), weights_, code.count, length,
+                  residual_);
+    return {squared_signal, dot(residual_, residual_, length), penalty, exponent};
+  }
+
+  // y − Φa from the latest call, in that fit's units; zero-padded.
+  const double* residual() const { return residual_; }
+
+ private:
+  DictionaryView<T> dictionary_;
+  double* residual_;
+  double* weights_;
+};
+
+}  // namespace pylca::PYLCA_ISA

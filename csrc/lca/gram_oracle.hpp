@@ -1,0 +1,76 @@
+// The solver's fast view of a problem: everything from the cached Gram matrix, in its dtype.
+#pragma once
+
+#include "lca/active_set.hpp"
+#include "lca/candidates.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+// An entering atom against the span of the active ones. Its coefficients are in `direction`.
+struct Projection {
+  double squared_distance;
+  double noise;  // a squared distance up to this cannot be told from 0
+};
+
+template <class T>
+class GramOracle {
+ public:
+  GramOracle(Arena& arena, ActiveSet<T>& set, T* correlations)
+      : set_(set), correlations_(correlations), weights_(arena.take<T>(set.capacity)) {}
+
+  Index scan_cost() const { return (set_.size + 4) * set_.problem.dictionary.atoms.count; }
+
+  // The fused pass: Φᵀy − G[:, Γ]a, and the atoms that exceed their barriers most.
+  PYLCA_HOT Candidates<T> scan() {
+    const Lasso<T>& problem = set_.problem;
+    for (Index i = 0; i < set_.size; ++i) weights_[i] = T(-set_.values[i]);
+    const T *drive = problem.drive, *inverse_norms = problem.dictionary.inverse_norms;
+    const T* barriers = set_.barriers;
+    T* correlations = correlations_;
+    const auto pull = problem.pull_mask();
+    Candidates<T> candidates(problem.dictionary.gram.count);
+    sweep(
+        listed_rows(problem.dictionary.gram, set_.atoms), weights_, set_.size,
+        problem.dictionary.gram.length, [=](Index n) { return load(drive + n); },
+        [=, &candidates](Index n, Vec<T> correlation) {
+          store(correlations + n, correlation);
+          candidates.offer(Vec<T>(Bits<T>(correlation) & pull) * load(inverse_norms + n) -
+                           load(barriers + n));
+        });
+    return candidates;
+  }
+
+  // φᵀ(y − Φa). Must precede each project().
+  PYLCA_INLINE double examine(int32_t atom) {
+    const Rows<const T> gram = set_.problem.dictionary.gram;
+    const T* column = gram.data + atom;
+    const int32_t* atoms = set_.atoms;
+    double* overlaps = set_.gradient;
+    const Index size = set_.size;
+    if (size) store(overlaps + round_up(size, kLanes<double>) - kLanes<double>, Vec<double>{});
+    for (Index i = 0; i < size; ++i) overlaps[i] = column[atoms[i] * gram.stride];
+    return set_.problem.drive[atom] - dot(overlaps, set_.values, size);
+  }
+
+  PYLCA_INLINE Projection project(int32_t atom) {
+    const double energy = set_.problem.dictionary.gram[atom][atom];
+    const double explained = set_.factor.solve(set_.gradient, set_.direction);
+    const double size = max(energy, kTinyEnergy) + set_.squared_size(set_.direction);
+    return {energy - explained, 4 * Traits<T>::kEpsilon * size};
+  }
+
+  // Correlations per unit norm are not known more exactly than this.
+  double resolution() const { return Traits<T>::kEpsilon * set_.problem.signal_norm; }
+
+  void moved() {}
+
+ private:
+  // Atoms so small that their Gram entries underflow are left to the exact oracle.
+  static constexpr double kTinyEnergy = 0x1p40 / Traits<T>::kHuge;
+
+  ActiveSet<T>& set_;
+  T* correlations_;
+  T* weights_;
+};
+
+}  // namespace pylca::PYLCA_ISA

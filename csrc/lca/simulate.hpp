@@ -1,0 +1,173 @@
+// Forward Euler for a group of signals, by the cheapest route at each step.
+#pragma once
+
+#include "lca/drive.hpp"
+#include "lca/observer.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+// While few of its neurons are active, a signal runs alone on their Gram rows, which stay in cache.
+// When many are, it waits for the others in that state, and they take one step together through
+// Φᵀ(y − Φa) on the register tiles. They need not be at the same time.
+template <class T>
+class Simulator {
+ public:
+  Simulator(Arena& arena, const SimulateTask<T>& task, Pacer& pacer)
+      : task_(task),
+        pacer_(pacer),
+        atoms_(task.dictionary.atoms),
+        rate_(T(task.rate)),
+        coupling_(T(Rescale(2 * task.dictionary.exponent)(task.rate))),
+        input_(arena, atoms_, task.signals.count),
+        residuals_(arena.take_rows<T>(task.signals.count, atoms_.length)),
+        pulls_(arena.take_rows<T>(task.signals.count, atoms_.count)),
+        ratios_(arena.take<double>(task.lam_start ? atoms_.count : 0)),
+        combine_(arena, atoms_.length),
+        stepper_(arena, atoms_.count, Soft<T>(task.penalty.nonneg)),
+        observer_(arena, task),
+        writer_(arena, task.signals.count, atoms_.count),
+        next_(Neurons<T>::take(arena, atoms_.count)) {
+    for (Index row = 0; row < task.signals.count; ++row) runs_[row].take(arena, task);
+  }
+
+  SparseRows<T> run() {
+    start();
+    advance_all();
+    if (pacer_.stopped()) return {};
+    for (Index row = 0; row < task_.signals.count; ++row) {
+      observer_.write_code(runs_[row], writer_, row);
+    }
+    return writer_.rows();
+  }
+
+ private:
+  void start() {
+    if (const Index steps = Trajectory<T>::falling_steps(task_)) {
+      double fall = 1, ratio = 1;
+      for (Index n = 0; n < atoms_.count; ++n) {
+        const double own = task_.lam_start[n] > 0 ? task_.penalty.lam[n] / task_.lam_start[n] : 0;
+        if (own != fall) ratio = __builtin_pow(fall = own, 1.0 / double(steps));
+        ratios_[n] = ratio;
+      }
+    }
+    input_.compute(atoms_, task_.signals);
+    clear(pulls_[0], atoms_.count);
+    for (Index row = 0; row < task_.signals.count; ++row) {
+      Trajectory<T>& run = runs_[row];
+      run.start(task_, row, input_.signals[row], input_.drives[row], input_.exponents[row]);
+      // A step with no drive and no leak only applies the activation.
+      stepper_(run.neurons, next_, pulls_[0], {}, run.lam, 0, coupling_);
+      commit(run);
+      observer_.begin(run, row);
+    }
+  }
+
+  void advance_all() {
+    const FloatMode mode(Subnormals::flush);
+    for (bool together = true; !pacer_.stopped();) {
+      // From this many active neurons, k·N for Gram rows is more than k·M + N·M through Φ.
+      const Index saved = kStreamingCost * max<Index>(atoms_.count - atoms_.length, 1);
+      const Index crowded = together ? min(atoms_.count * atoms_.length / saved, atoms_.length)
+                                     : kStreamingCost * atoms_.count * atoms_.length / saved;
+      Index waiting[kPanel<T>], count = 0;
+      for (Index row = 0; row < task_.signals.count; ++row) {
+        advance_alone(row, task_.dictionary.gram.count ? crowded : -1);
+        if (!runs_[row].finished) waiting[count++] = row;
+      }
+      if (count == 0) return;
+      if (together && 2 * count <= kPanel<T>) {
+        together = false;
+      } else {
+        step_together(waiting, count);
+      }
+    }
+  }
+
+  void advance_alone(Index row, Index crowded) {
+    Trajectory<T>& run = runs_[row];
+    while (!run.finished && run.neurons.active_count <= crowded &&
+           !pacer_.spend((run.neurons.active_count + 16) * (atoms_.count + 16))) {
+      step(row, run.drive, task_.dictionary.gram);
+    }
+  }
+
+  void step_together(const Index* rows, Index count) {
+    SparseVector<T> inhibitions[kPanel<T>];
+    for (Index i = 0; i < count; ++i) {
+      const Neurons<T>& neurons = runs_[rows[i]].neurons;
+      inhibitions[i] = {neurons.active, neurons.inhibition, neurons.active_count};
+    }
+    const Rows<T> residuals = residuals_.slice(0, count);
+    combine_(atoms_, inhibitions, residuals);
+    for (Index i = 0; i < count; ++i) {
+      const T* signal = runs_[rows[i]].signal;
+      for (Index k = 0; k < atoms_.length; k += kLanes<T>) {
+        store(residuals[i] + k, load(residuals[i] + k) + load(signal + k));
+      }
+    }
+    input_.correlator(atoms_, residuals.view(), pulls_.slice(0, count));
+    for (Index i = 0; i < count; ++i) step(rows[i], pulls_[i], {});
+    pacer_.spend(count * (atoms_.count + 16) * (atoms_.length + 16));
+  }
+
+  // The increment out of a state is that state's residual, so the last one is computed but not
+  // applied.
+  PYLCA_INLINE void step(Index row, const T* drive, Rows<const T> gram) {
+    Trajectory<T>& run = runs_[row];
+    const bool falling = run.step < Trajectory<T>::falling_steps(task_);
+    if (falling) run.lower_lam(task_, ratios_);
+    const T increment = stepper_(run.neurons, next_, drive, gram, run.lam, rate_, coupling_);
+    const double residual = increment > 0 ? increment / run.peak : 0;
+    // Increments start near 1, so this is met long before they overflow.
+    const bool exploded = !(increment < T(0x1p60));
+    run.finished = run.step == task_.steps || exploded || (!falling && residual <= task_.tol);
+
+    const History<T>& history = task_.history;
+    if (history.frames && !exploded && (run.finished || run.step % history.every == 0)) {
+      const Index frame = ceil_div(run.step, history.every);
+      observer_.record(run, row, residual, frame, run.finished ? history.frames : frame + 1,
+                       pacer_);
+    }
+    if (run.finished) {
+      observer_.finish(run, row, residual, exploded);
+      pacer_.advance(task_.steps - run.step + 1);
+    } else {
+      commit(run);
+      ++run.step;
+      pacer_.advance(1);
+    }
+  }
+
+  PYLCA_INLINE void commit(Trajectory<T>& run) {
+    const Neurons<T> old = run.neurons;
+    run.neurons = next_;
+    next_ = old;
+  }
+
+  const SimulateTask<T>& task_;
+  Pacer& pacer_;
+  Rows<const T> atoms_;
+  T rate_, coupling_;
+  Drives<T> input_;
+  Rows<T> residuals_, pulls_;
+  double* ratios_;
+  Combiner<T> combine_;
+  Stepper<T, Soft<T>> stepper_;
+  Observer<T> observer_;
+  CodeWriter<T> writer_;
+  Neurons<T> next_;
+  Trajectory<T> runs_[kPanel<T>];
+};
+
+// Takes at most one panel of signals. Points `codes` into the workspace, unless it is interrupted.
+template <class T>
+Index simulate(const SimulateTask<T>& task, SparseRows<T>& codes, Interrupt interrupt,
+               Workspace workspace) {
+  Arena arena(workspace);
+  Pacer pacer(interrupt, double(task.signals.count) * double(task.steps + 1));
+  Simulator<T> simulator(arena, task, pacer);
+  if (!arena.missing()) codes = simulator.run();
+  return arena.missing();
+}
+
+}  // namespace pylca::PYLCA_ISA

@@ -1,0 +1,92 @@
+// What the LCA kernels take and return.
+#pragma once
+
+#include "linalg/views.hpp"
+
+namespace pylca {
+
+// Φ = 2^exponent · atomsᵀ, so that the stored entries are near 1 whatever the user's units.
+template <class T>
+struct DictionaryView {
+  Rows<const T> atoms;     // N × M, zero-padded
+  Rows<const T> gram;      // N × N, zero-padded; no rows if it is not cached
+  const double* norms;     // of the stored atoms
+  const T* inverse_norms;  // zero-padded, and capped so that it is finite
+  int exponent;
+};
+
+struct Penalty {
+  const double* lam;  // one per atom
+  bool nonneg;
+};
+
+// Codes as the user gave them: dense, sparse with ascending indices, or neither.
+template <class T>
+struct CodeRows {
+  Rows<const T> dense;
+  SparseRows<T> sparse;
+
+  PYLCA_INLINE CodeRows slice(Index first, Index count) const {
+    CodeRows part = *this;
+    if (dense.data) part.dense = dense.slice(first, count);
+    if (sparse.starts) part.sparse.starts += first;
+    return part;
+  }
+};
+
+// How one signal ended.
+enum class Outcome : int64_t {
+  converged,
+  out_of_iterations,
+  out_of_precision,  // the codes cannot be made more exact in this dtype
+  overflowed,        // the result does not fit the dtype
+  diverged,
+  out_of_room,  // the active set outgrew `capacity`: call again with more
+};
+
+struct Report {
+  double objective, gap, residual;
+  int64_t iterations;
+  Outcome outcome;
+};
+
+template <class T>
+struct SolveTask {
+  DictionaryView<T> dictionary;
+  Penalty penalty;
+  Rows<const T> signals;
+  CodeRows<T> init;
+  double tol;
+  Index max_iterations;
+  Index capacity;  // of the active set
+  Report* reports;
+};
+
+// Each array is [frame][signal] or [frame][signal][neuron], or null if it is not recorded.
+template <class T>
+struct History {
+  T *states, *codes;
+  double *objective, *error, *residual;
+  int64_t* active;
+  const int64_t* neurons;  // null for all
+  Index neuron_count;
+  Index frames, every;
+  Index signals, first_signal;
+};
+
+template <class T>
+struct SimulateTask {
+  DictionaryView<T> dictionary;
+  Penalty penalty;
+  const double* lam_start;  // one per atom, or null
+  Rows<const T> signals;
+  Rows<const T> start;  // no data for u = 0
+  Index steps;
+  double rate;  // dt/τ
+  double tol;   // negative to run every step
+  History<T> history;
+  Rows<T> states;
+  Report* reports;
+};
+
+}  // namespace pylca
