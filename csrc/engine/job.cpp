@@ -1,0 +1,115 @@
+#include "engine/job.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "simd/float_mode.hpp"
+
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
+
+namespace pylca {
+
+using namespace std::chrono_literals;
+
+#if defined(_OPENMP)
+int default_threads() { return omp_get_max_threads(); }
+int openmp_version() { return _OPENMP; }
+
+// libgomp would wait in the child for threads that only the parent has.
+void prepare_for_fork() {
+  pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
+}
+
+static int team_size(int requested, Index tasks, double work) {
+  // Waking a thread costs about this much work.
+  constexpr double kWorkPerThread = 0x1p18;
+  const double useful = std::min(double(tasks), work / kWorkPerThread);
+  if (useful < 2) return 1;
+  // OpenMP ends the process if it cannot start a thread, so absurd counts are cut down.
+  static const int most = 4 * omp_get_num_procs();
+  return int(std::min(useful, double(std::min(requested ? requested : default_threads(), most))));
+}
+#else
+int default_threads() { return 1; }
+int openmp_version() { return 0; }
+void prepare_for_fork() {}
+static int team_size(int, Index, double) { return 1; }
+#endif
+
+bool Worker::cancelled(double done) {
+  if (leads_) job_->poll(done);
+  return job_->cancelled_.load(std::memory_order_relaxed);
+}
+
+void Job::dispatch(Index tasks, double work, void* body, Call call) {
+  tasks_ = tasks;
+  claimed_.store(0, std::memory_order_relaxed);
+  finished_.store(0, std::memory_order_relaxed);
+  leader_.leads_ = true;
+  const int team = team_size(threads_, tasks, work);
+  if (team == 1) {
+    work_through(leader_, body, call);
+  } else {
+#if defined(_OPENMP)
+    if (Index(helpers_.size()) < team - 1) helpers_.resize(team - 1);
+    std::atomic<int> busy = 0;
+#pragma omp parallel num_threads(team)
+    if (const int thread = omp_get_thread_num()) {
+      ++busy;
+      work_through(helpers_[thread - 1], body, call);
+      --busy;
+    } else {
+      work_through(leader_, body, call);
+      await(busy);
+    }
+#endif
+  }
+  if (error_) std::rethrow_exception(error_);
+}
+
+void Job::work_through(Worker& worker, void* body, Call call) noexcept {
+  const FloatMode mode(Subnormals::keep);
+  worker.job_ = this;
+  try {
+    for (Index task; (task = claimed_++) < tasks_ && !worker.cancelled(); ++finished_) {
+      call(body, worker, task);
+    }
+  } catch (...) {
+    fail();
+  }
+}
+
+// Only the calling thread can see Ctrl-C, so it must not go to sleep in OpenMP's barrier.
+void Job::await(const std::atomic<int>& busy) noexcept {
+  for (const auto start = Clock::now(); busy; poll(0)) {
+    if (Clock::now() - start < 5ms) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(200us);
+    }
+  }
+}
+
+void Job::poll(double done_of_task) noexcept {
+  const auto now = Clock::now();
+  if (now < next_poll_ || cancelled_) return;
+  const bool first = next_poll_ == Clock::time_point{};
+  next_poll_ = now + 50ms;
+  if (first) return;
+  const FloatMode mode(Subnormals::keep);
+  try {
+    monitor_(from_ + (to_ - from_) * (double(finished_) + done_of_task) / double(tasks_));
+  } catch (...) {
+    fail();
+  }
+}
+
+void Job::fail() noexcept {
+  if (!cancelled_.exchange(true)) error_ = std::current_exception();
+}
+
+}  // namespace pylca

@@ -1,0 +1,36 @@
+// Compiled once for each instruction set.
+#include "engine/kernels.hpp"
+
+#include "hopfield/merge.hpp"
+#include "hopfield/survey.hpp"
+#include "hopfield/update.hpp"
+#include "lca/evaluate.hpp"
+#include "lca/simulate.hpp"
+#include "lca/solve.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+template <class T>
+constexpr Kernels<T> kTable = {
+    .panel = kPanel<T>,
+    .all_finite = all_finite<T>,
+    .largest_magnitude = largest_magnitude<T>,
+    .correlate = correlate<T>,
+    .solve = solve<T>,
+    .simulate = simulate<T>,
+    .lam_max = lam_max<T>,
+    .objective = objective<T>,
+    .reconstruct = reconstruct<T>,
+    .fixed_point_states = fixed_point_states<T>,
+    .update = update<T>,
+    .survey = survey<T>,
+    .merge = merge<T>,
+    .write_states = write_states<T>,
+    .write_readings = write_readings<T>,
+    .reach_of = reach_of<T>,
+};
+
+// Constant-initialised: no code of this instruction set runs until it is chosen.
+extern constinit const KernelSet kKernels = {kTable<float>, kTable<double>};
+
+}  // namespace pylca::PYLCA_ISA

@@ -1,0 +1,41 @@
+// The kernels of one instruction set, as a table: dispatch happens once, when a network is built.
+#pragma once
+
+#include "hopfield/types.hpp"
+#include "lca/types.hpp"
+
+namespace pylca {
+
+template <class T>
+struct Kernels {
+  Index panel;  // vectors that the tiled products take at once
+  bool (*all_finite)(const T* x, Index count);
+  T (*largest_magnitude)(const T* x, Index count);
+  Index (*correlate)(Rows<const T> stored, Rows<const T> vectors, Rows<T> out, Workspace);
+
+  Index (*solve)(const SolveTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);
+  Index (*simulate)(const SimulateTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);
+  Index (*lam_max)(const DictionaryView<T>&, bool nonneg, Rows<const T> signals, double* out,
+                   Workspace);
+  Index (*objective)(const DictionaryView<T>&, const double* lam, Rows<const T> signals,
+                     const CodeRows<T>&, double* out, Workspace);
+  Index (*reconstruct)(const DictionaryView<T>&, const CodeRows<T>&, Rows<T> out, Workspace);
+  Index (*fixed_point_states)(const DictionaryView<T>&, Penalty, Rows<const T> signals,
+                              const CodeRows<T>&, Rows<T> out, Workspace);
+
+  using Pass = Index (*)(const MemoryView<T>&, const Queries<T>&, Index first, Index last,
+                         const Parts<T>&, Workspace);
+  Pass update, survey;
+  void (*merge)(const Parts<T>&, const Parts<T>& more, Index queries);
+  void (*write_states)(const MemoryView<T>&, const Queries<T>&, const Parts<T>&, T* states, T* lows,
+                       double* moved);
+  void (*write_readings)(const MemoryView<T>&, const Queries<T>&, const Parts<T>&, Reading*);
+  double (*reach_of)(const T* offset, const T* centre, Index length);
+};
+
+struct KernelSet {
+  Kernels<float> float32;
+  Kernels<double> float64;
+};
+
+}  // namespace pylca

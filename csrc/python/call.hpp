@@ -1,0 +1,76 @@
+// One call from Python: releases the GIL, and takes it back now and then for signals and progress.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <thread>
+
+#include "engine/job.hpp"
+
+namespace pylca {
+
+namespace py = pybind11;
+
+class Call {
+ public:
+  // `run` is pylca._run.Run: (threads, function that opens a progress bar or None, open it now).
+  explicit Call(const py::tuple& run)
+      : open_bar_(run[1]), job_(run[0].cast<int>(), [this](double done) { poll(done); }) {
+    if (run[2].cast<bool>()) bar_ = open_bar_();
+  }
+
+  // Calls body(job) without the GIL.
+  template <class Body>
+  void run(Body body) {
+    state_ = PyEval_SaveThread();
+    std::exception_ptr error;
+    try {
+      body(job_);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    take_gil();
+    if (has_bar()) bar_.attr("close")(!error);
+    if (error) std::rethrow_exception(error);
+  }
+
+  // Calls body() with the GIL, from within run() and on its thread.
+  template <class Body>
+  void with_gil(Body body) {
+    take_gil();
+    struct Release {
+      ~Release() { PyEval_SaveThread(); }
+    } release;
+    body();
+  }
+
+ private:
+  bool has_bar() const { return bar_ && !bar_.is_none(); }
+
+  void take_gil() {
+    // At interpreter exit Python ends a daemon thread by unwinding it from here, which would abort
+    // the process in OpenMP's frames. Such a thread waits for the end instead.
+    struct Park {
+      bool unwinding = true;
+      ~Park() {
+        while (unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
+      }
+    } park;
+    PyEval_RestoreThread(state_);
+    park.unwinding = false;
+  }
+
+  void poll(double done) {
+    with_gil([&] {
+      if (PyErr_CheckSignals()) throw py::error_already_set();
+      if (!bar_ && !open_bar_.is_none()) bar_ = open_bar_();
+      if (has_bar()) bar_.attr("show")(done);
+    });
+  }
+
+  py::object open_bar_, bar_;
+  Job job_;
+  PyThreadState* state_ = nullptr;
+};
+
+}  // namespace pylca

@@ -1,0 +1,194 @@
+// Binds Dictionary and the LCA drivers.
+#pragma once
+
+#include <optional>
+
+#include "engine/lca.hpp"
+#include "python/arrays.hpp"
+#include "python/call.hpp"
+
+namespace pylca {
+
+template <class T>
+struct DictionaryBinding {
+  using Self = Dictionary<T>;
+
+  // None, a dense array, or the (indptr, indices, data) of valid CSR rows.
+  static CodeRows<T> codes_of(const Self& self, py::handle codes, Index count) {
+    if (codes.is_none()) return {};
+    if (!py::isinstance<py::tuple>(codes)) return {rows_of<T>(codes, count, self.atom_count()), {}};
+    const auto parts = py::reinterpret_borrow<py::tuple>(codes);
+    const int64_t* starts = vector_of<int64_t>(parts[0], count + 1);
+    return {{},
+            {starts, vector_of<int32_t>(parts[1], starts[count]),
+             vector_of<T>(parts[2], starts[count])}};
+  }
+
+  static Rows<const T> signals_of(const Self& self, py::handle signals) {
+    return rows_of<T>(signals, -1, self.signal_length());
+  }
+
+  static Penalty penalty_of(const Self& self, py::handle lam, bool nonneg) {
+    return {vector_of<double>(lam, self.atom_count()), nonneg};
+  }
+
+  // Runs drive(job, reports, starts) for a SparseResult. Returns the CSR arrays, the reports, how
+  // many signals did not converge, and `extra`.
+  template <class Drive>
+  static py::tuple outcome_of(const py::tuple& run, Index count, py::handle extra, Drive drive) {
+    py::array_t<Report> reports(count);
+    py::array_t<int64_t> starts(count + 1);
+    Report* report = reports.mutable_data();
+    int64_t* start = starts.mutable_data();
+    std::optional<SparseResult<T>> result;
+    Index entries = 0, unconverged = 0;
+    Call(run).run([&](Job& job) {
+      result.emplace(drive(job, report, start));
+      entries = result->finish();
+      for (Index i = 0; i < count; ++i) unconverged += report[i].outcome != Outcome::converged;
+    });
+    py::array_t<int32_t> index(entries);
+    py::array_t<T> value(entries);
+    result->move_to(index.mutable_data(), value.mutable_data());
+    return py::make_tuple(py::make_tuple(starts, index, value), reports, unconverged, extra);
+  }
+
+  static std::unique_ptr<Self> create(py::handle atoms, Index gram_limit, const py::tuple& run) {
+    const Rows<const T> rows = rows_of<T>(atoms);
+    require(rows.count > 0 && rows.stride > 0);
+    std::unique_ptr<Self> self;
+    Call(run).run([&](Job& job) { self = std::make_unique<Self>(job, rows, gram_limit); });
+    return self;
+  }
+
+  static py::tuple solve(const Self& self, py::handle signals, py::handle lam, bool nonneg,
+                         py::handle init, double tol, Index max_iterations, const py::tuple& run) {
+    const Rows<const T> rows = signals_of(self, signals);
+    SolveTask<T> task{self.view(), penalty_of(self, lam, nonneg),
+                      rows,        codes_of(self, init, rows.count),
+                      tol,         max_iterations,
+                      0,           nullptr};
+    const NewRows<T> kept(rows.count, rows.length);
+    return outcome_of(run, rows.count, kept.array, [&](Job& job, Report* reports, int64_t* starts) {
+      require_finite(job, self.kernels(), rows, "Y");
+      require_finite(job, self.kernels(), task.init.dense, "init");
+      task.reports = reports;
+      return pylca::solve(job, self, task, kept.rows.data, starts);
+    });
+  }
+
+  static History<T> history_of(const Self& self, const py::dict& arrays, py::handle neurons,
+                               Index steps, Index every, Index signals) {
+    History<T> history{};
+    if (arrays.empty()) return history;
+    history.frames = steps / every + 1, history.every = every, history.signals = signals;
+    history.neuron_count = neurons.is_none() ? self.atom_count() : Index(py::len(neurons));
+    if (!neurons.is_none()) history.neurons = vector_of<int64_t>(neurons, history.neuron_count);
+    const auto find = [&]<class Value>(const char* name, Value*& data, bool per_neuron) {
+      if (!arrays.contains(name)) return;
+      py::array array = checked_array<Value>(arrays[name], per_neuron ? 3 : 2);
+      require((array.flags() & py::array::c_style) &&
+              array.size() == history.frames * signals * (per_neuron ? history.neuron_count : 1));
+      data = static_cast<Value*>(array.mutable_data());
+    };
+    find("states", history.states, true), find("codes", history.codes, true);
+    find("objective", history.objective, false), find("error", history.error, false);
+    find("residual", history.residual, false), find("active", history.active, false);
+    return history;
+  }
+
+  static py::tuple simulate(const Self& self, py::handle signals, py::handle lam, bool nonneg,
+                            py::handle lam_start, py::handle start, Index steps, double rate,
+                            py::handle tol, const py::dict& history, py::handle neurons,
+                            Index every, const py::tuple& run) {
+    const Rows<const T> rows = signals_of(self, signals);
+    const Index atoms = self.atom_count();
+    const NewRows<T> states(rows.count, atoms);
+    SimulateTask<T> task{
+        .dictionary = self.view(),
+        .penalty = penalty_of(self, lam, nonneg),
+        .lam_start = lam_start.is_none() ? nullptr : vector_of<double>(lam_start, atoms),
+        .signals = rows,
+        .start = start.is_none() ? Rows<const T>{} : rows_of<T>(start, rows.count, atoms),
+        .steps = steps,
+        .rate = rate,
+        .tol = tol.is_none() ? -1 : tol.cast<double>(),
+        .history = history_of(self, history, neurons, steps, every, rows.count),
+        .states = states.rows,
+        .reports = nullptr};
+    return outcome_of(run, rows.count, states.array,
+                      [&](Job& job, Report* reports, int64_t* starts) {
+                        require_finite(job, self.kernels(), rows, "Y");
+                        require_finite(job, self.kernels(), task.start, "u0");
+                        task.reports = reports;
+                        return pylca::simulate(job, self, task, starts);
+                      });
+  }
+
+  static py::array lam_max(const Self& self, py::handle signals, bool nonneg,
+                           const py::tuple& run) {
+    const Rows<const T> rows = signals_of(self, signals);
+    py::array_t<double> values(rows.count);
+    double* out = values.mutable_data();
+    Call(run).run([&](Job& job) {
+      require_finite(job, self.kernels(), rows, "Y");
+      pylca::lam_max(job, self, nonneg, rows, out);
+    });
+    return values;
+  }
+
+  static py::array objective(const Self& self, py::handle signals, py::handle codes, py::handle lam,
+                             const py::tuple& run) {
+    const Rows<const T> rows = signals_of(self, signals);
+    const CodeRows<T> given = codes_of(self, codes, rows.count);
+    const double* weights = vector_of<double>(lam, self.atom_count());
+    py::array_t<double> values(rows.count);
+    double* out = values.mutable_data();
+    Call(run).run([&](Job& job) {
+      require_finite(job, self.kernels(), rows, "Y");
+      require_finite(job, self.kernels(), given.dense, "codes");
+      pylca::objective(job, self, weights, rows, given, out);
+    });
+    return values;
+  }
+
+  static py::array reconstruct(const Self& self, py::handle codes, Index count,
+                               const py::tuple& run) {
+    const CodeRows<T> given = codes_of(self, codes, count);
+    const NewRows<T> signals(count, self.signal_length());
+    Call(run).run([&](Job& job) {
+      require_finite(job, self.kernels(), given.dense, "codes");
+      pylca::reconstruct(job, self, given, signals.rows);
+    });
+    return signals.array;
+  }
+
+  static py::array fixed_point_states(const Self& self, py::handle signals, py::handle codes,
+                                      py::handle lam, bool nonneg, const py::tuple& run) {
+    const Rows<const T> rows = signals_of(self, signals);
+    const CodeRows<T> given = codes_of(self, codes, rows.count);
+    const Penalty penalty = penalty_of(self, lam, nonneg);
+    const NewRows<T> states(rows.count, self.atom_count());
+    Call(run).run(
+        [&](Job& job) { pylca::fixed_point_states(job, self, penalty, rows, given, states.rows); });
+    return states.array;
+  }
+
+  static void bind(py::module_& module, const char* name) {
+    py::class_<Self>(module, name)
+        .def(py::init(&create))
+        .def_static("gram_bytes", &Self::gram_bytes)
+        .def_property_readonly("exponent", [](const Self& self) { return self.view().exponent; })
+        .def_property_readonly(
+            "atoms",
+            [](py::handle self) { return read_only_view(self.cast<Self&>().view().atoms, self); })
+        .def("solve", &solve)
+        .def("simulate", &simulate)
+        .def("lam_max", &lam_max)
+        .def("objective", &objective)
+        .def("reconstruct", &reconstruct)
+        .def("fixed_point_states", &fixed_point_states);
+  }
+};
+
+}  // namespace pylca

@@ -1,0 +1,41 @@
+// pylca._native. Its signatures are documented in pylca/_native.pyi.
+#include "python/hopfield.hpp"
+#include "python/lca.hpp"
+
+namespace pylca {
+
+static py::dict supported_instruction_sets() {
+  py::dict supported;
+  for (const InstructionSet& set : instruction_sets()) supported[set.name] = set.supported;
+  return supported;
+}
+
+PYBIND11_MODULE(_native, module) {
+  PYBIND11_NUMPY_DTYPE(Report, objective, gap, residual, iterations, outcome);
+  PYBIND11_NUMPY_DTYPE(Reading, energy, weight, entropy, index);
+  prepare_for_fork();
+
+  module.attr("CONVERGED") = int(Outcome::converged);
+  module.attr("OUT_OF_ITERATIONS") = int(Outcome::out_of_iterations);
+  module.attr("OUT_OF_PRECISION") = int(Outcome::out_of_precision);
+  module.attr("OVERFLOWED") = int(Outcome::overflowed);
+  module.attr("DIVERGED") = int(Outcome::diverged);
+#if defined(__clang__)
+  module.attr("COMPILER") = "Clang " __clang_version__;
+#else
+  module.attr("COMPILER") = "GCC " __VERSION__;
+#endif
+  module.attr("OPENMP") = openmp_version();
+
+  module.def("default_threads", &default_threads);
+  module.def("instruction_sets", &supported_instruction_sets);
+  module.def("instruction_set", [] { return current_instruction_set().name; });
+  module.def("select_instruction_set", &select_instruction_set);
+
+  DictionaryBinding<float>::bind(module, "Dictionary32");
+  DictionaryBinding<double>::bind(module, "Dictionary64");
+  MemoryBinding<float>::bind(module, "Memory32");
+  MemoryBinding<double>::bind(module, "Memory64");
+}
+
+}  // namespace pylca

@@ -1,0 +1,38 @@
+"""SIMD kernels for two networks that converge to a fixed point.
+
+`LCA` is the Locally Competitive Algorithm for sparse coding, and `Hopfield` is the modern Hopfield
+network for softmax retrieval.
+"""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("pylca._native") is None:
+    raise ImportError(
+        f"Python found pylca's source folder, {__path__[0]}, where its C++ extension is not built. "
+        "Build it there with `pip install -e .` in the checkout, or, if you have installed pylca, "
+        "start Python in another folder."
+    )
+
+from pylca import activations, dictionaries
+from pylca._config import __version__, show_config
+from pylca._errors import ConvergenceWarning, TooLargeError
+from pylca._hopfield import Hopfield
+from pylca._hopfield_results import Retrieval
+from pylca._lca import LCA
+from pylca._lca_results import Simulation, Solution
+from pylca.activations import Soft
+
+__all__ = [
+    "LCA",
+    "ConvergenceWarning",
+    "Hopfield",
+    "Retrieval",
+    "Simulation",
+    "Soft",
+    "Solution",
+    "TooLargeError",
+    "__version__",
+    "activations",
+    "dictionaries",
+    "show_config",
+]

@@ -1,0 +1,3 @@
+from pylca._cli import main
+
+main()

@@ -1,0 +1,117 @@
+"""Turns what users pass into the arrays that the kernels take, or says what is wrong with it.
+
+The search for NaN and inf is left to the extension, which does it on all threads.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike, NDArray
+
+from pylca._budget import require_memory
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+
+def real_array(value: Any, name: str) -> Array:
+    """`value` as an array of real numbers, without a copy where possible."""
+    if type(value) is not np.ndarray:
+        if scipy.sparse.issparse(value):
+            raise TypeError(f"{name} must be dense, not a sparse matrix; pass {name}.toarray()")
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries; fill them first")
+        try:
+            # A PyTorch tensor that tracks gradients refuses to be read.
+            value = np.asarray(value.detach() if hasattr(value, "requires_grad") else value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array: {error}") from None
+        except (TypeError, RuntimeError) as error:
+            raise TypeError(f"{name} cannot be read as an array: {error}") from None
+    array: Array = value
+    kind = array.dtype.kind
+    if kind in "fiub":
+        return array
+    if kind == "c":
+        raise TypeError(f"{name} must be real, not complex")
+    if kind != "O":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    # pandas gives objects for nullable and mixed columns.
+    try:
+        return np.array([_real_item(item) for item in array.flat]).reshape(array.shape)
+    except (TypeError, OverflowError) as error:
+        raise TypeError(f"{name} must hold real numbers: {error}") from None
+
+
+def _real_item(item: Any) -> float:
+    if not hasattr(item, "__float__") or isinstance(item, str | bytes | np.complexfloating):
+        raise TypeError(f"found {type(item).__name__}")
+    return float(item)
+
+
+def float_type(dtype: DTypeLike | None, default: DType = FLOAT64) -> DType:
+    """The `dtype` argument, or else the narrowest of float32 and float64 that suits `default`."""
+    if dtype is None:
+        return FLOAT32 if default.kind == "f" and default.itemsize <= 4 else FLOAT64
+    try:
+        chosen = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"dtype must be float32 or float64, not {dtype!r}") from None
+    if chosen.kind != "f" or chosen.itemsize not in (4, 8):
+        raise ValueError(f"dtype must be float32 or float64, not {chosen}")
+    return FLOAT32 if chosen.itemsize == 4 else FLOAT64
+
+
+def contiguous(array: Array, dtype: DType, name: str) -> Array:
+    flags = array.flags
+    if array.dtype == dtype and flags.c_contiguous and flags.aligned:
+        return array
+    require_memory(array.size * dtype.itemsize, f"{name} as {dtype}")
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return np.array(array, dtype=dtype, order="C")
+    except FloatingPointError:
+        raise ValueError(f"{name} has values too large for {dtype}") from None
+
+
+def matrix(value: Any, name: str, axes: str) -> Array:
+    """A two-dimensional array with no empty axis."""
+    array = real_array(value, name)
+    if array.ndim != 2 or array.size == 0:
+        raise ValueError(f"{name} must be a non-empty matrix, {axes}, not of shape {array.shape}")
+    return array
+
+
+def check_shape(shape: tuple[int, ...], length: int, name: str, hint: str = "") -> None:
+    if 0 < len(shape) <= 2 and shape[-1] == length:
+        return
+    if len(shape) == 2 and shape[0] == length:
+        hint = f"; data are rows, so did you mean {name}.T?"
+    raise ValueError(f"{name} must have shape ({length},) or (B, {length}), not {shape}{hint}")
+
+
+def rows(
+    value: Any, length: int, dtype: DType, name: str, hints: dict[int, str] | None = None
+) -> tuple[Array, bool]:
+    """A C-ordered (B, length) array, and whether `value` was a batch.
+
+    `hints` has something to add to the error for other lengths that users are likely to pass.
+    """
+    array = real_array(value, name)
+    shape = array.shape
+    if shape == (length,):
+        return contiguous(array, dtype, name)[None], False
+    if shape == (0,):
+        return np.empty((0, length), dtype), True
+    check_shape(shape, length, name, hints.get(shape[-1], "") if hints and shape else "")
+    return contiguous(array, dtype, name), True
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

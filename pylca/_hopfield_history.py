@@ -1,0 +1,51 @@
+"""Records a retrieval, one update at a time."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from pylca._arrays import Array
+from pylca._budget import require_memory
+
+NAMES = ("states", "energy", "change")
+
+
+class Recorder:
+    """The extension calls this after each update, with all states and their iteration counts."""
+
+    def __init__(
+        self, names: Iterable[str], queries: Array, read: Callable[[Array], Array]
+    ) -> None:
+        self._read = read
+        self._previous = queries
+        self._time = 0
+        self._size = 0
+        self._frames: dict[str, list[Array]] = {}
+        for name in names:
+            if name == "states":
+                first = queries
+            elif name == "energy":
+                first = read(queries)["energy"]
+            else:
+                first = np.full(len(queries), np.nan)  # no update has led to the query
+            self._frames[name] = [first]
+
+    def __call__(self, states: Array, iterations: Array) -> None:
+        self._time += 1
+        self._size += sum(frames[0].nbytes for frames in self._frames.values())
+        # Stacking the frames at the end needs as much again.
+        require_memory(self._size + states.nbytes, "The history", "lower max_iter or record less")
+        states = states.copy()
+        moved = iterations == self._time
+        for name, frames in self._frames.items():
+            frame = states if name == "states" else frames[-1].copy()
+            if name == "energy":
+                frame[moved] = self._read(states[moved])["energy"]
+            elif name == "change":
+                change = np.subtract(states[moved], self._previous[moved], dtype=np.float64)
+                frame[moved] = np.hypot.reduce(np.abs(change), axis=1)
+            frames.append(frame)
+        self._previous = states
+
+    def history(self) -> dict[str, Array]:
+        return {name: np.stack(frames) for name, frames in self._frames.items()}

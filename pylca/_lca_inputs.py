@@ -1,0 +1,108 @@
+"""Validation of the arguments that only the LCA has: weights, codes and neurons."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from pylca._arrays import FLOAT64, Array, DType, check_shape, contiguous, real_array, rows
+from pylca._scalars import number
+
+
+class SparseRows(NamedTuple):
+    indptr: Array
+    indices: Array
+    data: Array
+
+
+Codes = Array | SparseRows
+
+
+def weights(value: Any, atoms: int, name: str) -> Array:
+    """A new float64 array with one weight per atom."""
+    if type(value) is float or (array := real_array(value, name)).ndim == 0:
+        return np.full(atoms, number(value, name))
+    if array.shape != (atoms,):
+        raise ValueError(
+            f"{name} must be a number or one per atom, ({atoms},), not of shape {array.shape}"
+        )
+    array = contiguous(array, FLOAT64, name).copy()
+    bad = ~((array >= 0) & (array < np.inf))
+    if bad.any():
+        atom = bad.argmax()
+        raise ValueError(f"{name} must be finite and at least 0, not {array[atom]} at atom {atom}")
+    return array
+
+
+def starting_weights(value: Any, lam: Array) -> Array:
+    start = weights(value, len(lam), "lam_start")
+    # Allow for a float32 copy of the same number.
+    if (start < lam * (1 - 1e-6)).any():
+        raise ValueError("lam_start must be at least lam, since λ falls from one to the other")
+    if start.any() and not lam.any():
+        raise ValueError("lam_start needs lam > 0: a geometric fall never reaches 0")
+    return start
+
+
+def codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[Codes, int, bool]:
+    """Dense or sparse codes, how many they are, and whether `value` was a batch."""
+    if type(value) is np.ndarray or not scipy.sparse.issparse(value):
+        dense, batched = rows(value, atoms, dtype, name)
+        return dense, len(dense), batched
+    check_shape(value.shape, atoms, name)
+    batched = value.ndim == 2
+    matrix = scipy.sparse.csr_array(value if batched else value.reshape(1, -1), copy=True)
+    try:
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    matrix.sum_duplicates()
+    data = contiguous(real_array(matrix.data, name), dtype, name)
+    finite = np.isfinite(data)
+    if not finite.all():
+        row = np.searchsorted(matrix.indptr, finite.argmin(), side="right") - 1
+        raise ValueError(f"{name} has NaN or inf in row {row}")
+    indptr = matrix.indptr.astype(np.int64, copy=False)
+    indices = matrix.indices.astype(np.int32, copy=False)
+    return SparseRows(indptr, indices, data), len(indptr) - 1, batched
+
+
+def densify(sparse: tuple[Array, Array, Array], atoms: int) -> Array:
+    indptr, indices, data = sparse
+    dense = np.zeros((len(indptr) - 1, atoms), data.dtype)
+    if len(dense) == 1:
+        dense[0, indices] = data
+    else:
+        starts = np.repeat(np.arange(0, dense.size, atoms), np.diff(indptr))
+        dense.reshape(-1)[starts + indices] = data
+    return dense
+
+
+def pair_with_signals(
+    signals: Array, batched: bool, value: Any, atoms: int, name: str
+) -> tuple[Array, Codes, bool]:
+    """Signals and codes with the same number of rows; a single row of either is repeated."""
+    given, count, many = codes(value, atoms, signals.dtype, name)
+    if count != len(signals):
+        if len(signals) == 1:
+            signals = np.broadcast_to(signals, (count, signals.shape[1]))
+        elif count == 1:
+            row = densify(given, atoms) if isinstance(given, SparseRows) else given
+            given = np.broadcast_to(row, (len(signals), atoms))
+        else:
+            raise ValueError(f"{name} has {count} rows, but Y has {len(signals)}")
+    return signals, given, batched or many
+
+
+def neuron_indices(value: Any, atoms: int) -> Array:
+    """The neurons that an index, a list of indices, a slice or a boolean mask picks."""
+    try:
+        picker = value if isinstance(value, slice) else np.atleast_1d(value)
+        if not isinstance(picker, slice) and picker.size == 0:
+            return np.empty(0, np.int64)
+        picked = np.arange(atoms, dtype=np.int64)[picker]
+    except (IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"neurons must pick from the {atoms} neurons: {error}") from None
+    if picked.ndim != 1:
+        raise ValueError(f"neurons must be one-dimensional, not of shape {picked.shape}")
+    return np.ascontiguousarray(picked)

@@ -1,0 +1,61 @@
+"""Turns the kernels' outcomes into errors and warnings that say what to change."""
+
+import warnings
+
+import numpy as np
+
+from pylca import _native
+from pylca._arrays import FLOAT32, Array, DType
+from pylca._errors import ConvergenceWarning
+
+# These are called by a method of LCA, which the user called.
+_USER = 3
+
+
+def _refuse_overflow(reports: Array, dtype: DType, what: str) -> None:
+    overflowed = reports["outcome"] == _native.OVERFLOWED
+    if overflowed.any():
+        wider = ", or use dtype=float64" if dtype == FLOAT32 else ""
+        raise ValueError(
+            f"the {what} for row {overflowed.argmax()} of Y are too large for {dtype}; "
+            f"rescale Phi or Y{wider}"
+        )
+
+
+def report_solve(reports: Array, dtype: DType, tol: float, max_iter: int) -> None:
+    _refuse_overflow(reports, dtype, "codes")
+    outcomes = reports["outcome"]
+    failed = outcomes != _native.CONVERGED
+    advice = []
+    if (outcomes == _native.OUT_OF_ITERATIONS).any():
+        advice.append(f"raise max_iter (now {max_iter})")
+    if (outcomes == _native.OUT_OF_PRECISION).any():
+        wider = "use dtype=float64, or " if dtype == FLOAT32 else ""
+        advice.append(f"{dtype} cannot resolve the optimum, so {wider}raise tol or lam")
+    warnings.warn(
+        f"{failed.sum()} of {len(reports)} signals did not reach a gap of {tol:g} (the first is "
+        f"row {failed.argmax()}, and the worst gap is {reports['gap'][failed].max():.1e}); "
+        + "; ".join(advice),
+        ConvergenceWarning,
+        stacklevel=_USER,
+    )
+
+
+def blow_up_error(reports: Array, dt: float, tau: float, max_step: float) -> ValueError:
+    row = np.argmax(reports["outcome"] >= _native.OVERFLOWED)
+    return ValueError(
+        f"the simulation of row {row} blew up at dt = {dt:.6g}; the safe step is "
+        f"dt <= max_step * tau = {max_step * tau:.6g}"
+    )
+
+
+def report_simulate(reports: Array, dtype: DType, tol: float | None, steps: int) -> None:
+    _refuse_overflow(reports, dtype, "states")
+    if tol is not None and (failed := reports["residual"] > tol).any():
+        warnings.warn(
+            f"{failed.sum()} of {len(reports)} signals did not reach a residual of {tol:g} in "
+            f"{steps} steps (the worst is {reports['residual'].max():.1e}); raise steps or tol, "
+            "or call solve for the fixed point",
+            ConvergenceWarning,
+            stacklevel=_USER,
+        )

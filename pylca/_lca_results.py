@@ -1,0 +1,156 @@
+"""What `LCA.solve` and `LCA.simulate` return."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse
+
+from pylca import _native
+from pylca._arrays import Array, read_only
+from pylca._budget import require_memory
+from pylca._lca_inputs import densify
+from pylca._result import Result
+from pylca._run import Run
+
+if TYPE_CHECKING:
+    from pylca._lca import LCA
+
+
+class _Coding(Result):
+    _sparse: tuple[Array, Array, Array]
+    _reports: Array
+    _atoms: int
+
+    @cached_property
+    def sparse(self) -> scipy.sparse.csr_array:
+        """The codes as a CSR array, (B, N). It shares no memory with the other attributes."""
+        indptr, indices, data = self._sparse
+        if len(data) < 2**31:
+            indptr = indptr.astype(np.int32)  # scikit-learn refuses 64-bit indices
+        shape = (len(self._reports), self._atoms) if self._batched else (self._atoms,)
+        matrix: scipy.sparse.csr_array = scipy.sparse.csr_array(
+            (data, indices, indptr), shape=shape, copy=True
+        )
+        return matrix
+
+    @property
+    def codes(self) -> Array:
+        """The codes as a dense array, (B, N), made on first use."""
+        codes: Array = self._by_row(self._dense_codes)
+        return codes
+
+    @property
+    def objective(self) -> Any:
+        """½‖y − Φa‖² + Σ λₙ|aₙ| for each signal, in float64."""
+        return self._by_row(self._reports["objective"])
+
+    @property
+    def residual(self) -> Any:
+        """max|τu̇| / max|Φᵀy| at `states`, for each signal."""
+        return self._by_row(self._reports["residual"])
+
+    @cached_property
+    def _dense_codes(self) -> Array:
+        self._require_dense("codes")
+        return densify(self._sparse, self._atoms)
+
+    def _require_dense(self, name: str) -> None:
+        size = len(self._reports) * self._atoms * self._sparse[2].itemsize
+        require_memory(size, f"The dense {name}", "use .sparse instead")
+
+    def _summary(self, **facts: str) -> str:
+        signals = len(self._reports)
+        active = f"{len(self._sparse[2]) / max(signals, 1):.3g}"
+        return self._describe(signals, "signals", atoms=str(self._atoms), active=active, **facts)
+
+
+class Solution(_Coding):
+    """The fixed point for each signal, with its certificate."""
+
+    _network: "LCA"
+    _signals: Array
+    _lam: Array
+    _run: Run
+
+    @property
+    def states(self) -> Array:
+        """The fixed point u*, (B, N), whose activation is `codes`; made on first use."""
+        states: Array = self._by_row(self._dense_states)
+        return states
+
+    @property
+    def gap(self) -> Any:
+        """(primal − dual)/primal: no code has an objective below `objective`·(1 − `gap`)."""
+        return self._by_row(self._reports["gap"])
+
+    @property
+    def iterations(self) -> Any:
+        """The passes over the atoms that changed each signal's active set."""
+        return self._by_row(self._reports["iterations"])
+
+    @property
+    def converged(self) -> Any:
+        """Whether `gap` ≤ `tol`, or the objective is 0 to rounding."""
+        return self._by_row(self._reports["outcome"] == _native.CONVERGED)
+
+    @cached_property
+    def _dense_states(self) -> Array:
+        self._require_dense("states")
+        network = self._network
+        return network._dictionary.fixed_point_states(
+            self._signals, self._sparse, self._lam, network.nonneg, self._run
+        )
+
+    def __repr__(self) -> str:
+        return self._summary(
+            converged=f"{np.sum(self.converged)}/{len(self._reports)}",
+            worst_gap=f"{self._reports['gap'].max(initial=0):.1e}",
+        )
+
+
+class Simulation(_Coding):
+    """The state after the last Euler step for each signal, and what was recorded on the way."""
+
+    _states: Array
+    _history: dict[str, Array]
+    _frames: int
+    _every: int
+    _tol: float | None
+    dt: float
+    """The step that was used."""
+
+    @property
+    def states(self) -> Array:
+        """u after the last step, (B, N)."""
+        states: Array = self._by_row(self._states)
+        return states
+
+    @property
+    def steps(self) -> Any:
+        """The steps that each signal took: fewer than asked for only if it met `tol`."""
+        return self._by_row(self._reports["iterations"])
+
+    @property
+    def converged(self) -> Any:
+        """Whether `residual` ≤ `tol`; None if there was no `tol`."""
+        return None if self._tol is None else self.residual <= self._tol
+
+    @property
+    def times(self) -> Array:
+        """The time of each entry of a history: 0, every·dt, 2·every·dt, ..."""
+        require_memory(16 * self._frames, "The times", "raise every")
+        return read_only(np.arange(self._frames) * self._every * self.dt)
+
+    @property
+    def history(self) -> Mapping[str, Array]:
+        """The recorded quantities by name, each (len(times), B, ...)."""
+        return self._by_time(self._history)
+
+    def __repr__(self) -> str:
+        return self._summary(
+            steps=str(self._reports["iterations"].max(initial=0)),
+            worst_residual=f"{self._reports['residual'].max(initial=0):.1e}",
+            history=str(list(self._history)),
+        )

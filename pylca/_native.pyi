@@ -1,0 +1,99 @@
+"""The C++ extension. Arrays are C-ordered and already of the class's dtype; `lam` is float64."""
+
+from collections.abc import Callable
+from typing import TypeAlias, type_check_only
+
+from pylca._arrays import Array
+from pylca._run import Run
+
+_Sparse: TypeAlias = tuple[Array, Array, Array]  # int64 indptr, int32 ascending indices, data
+_Codes: TypeAlias = Array | _Sparse
+# The codes; a record (objective, gap, residual, iterations, outcome) for each signal; how many
+# did not converge; and a copy of the signals from `solve`, or the states from `simulate`.
+_Coding: TypeAlias = tuple[_Sparse, Array, int, Array]
+
+CONVERGED: int
+OUT_OF_ITERATIONS: int
+OUT_OF_PRECISION: int
+OVERFLOWED: int
+DIVERGED: int
+COMPILER: str
+OPENMP: int
+
+def default_threads() -> int: ...
+def instruction_sets() -> dict[str, bool]: ...
+def instruction_set() -> str: ...
+def select_instruction_set(name: str, /) -> None: ...
+
+@type_check_only
+class Dictionary:
+    def __init__(self, atoms: Array, gram_limit: int, run: Run, /) -> None: ...
+    @staticmethod
+    def gram_bytes(atoms: int, /) -> float: ...
+    @property
+    def exponent(self) -> int: ...
+    @property
+    def atoms(self) -> Array: ...
+    def solve(
+        self,
+        signals: Array,
+        lam: Array,
+        nonneg: bool,
+        init: _Codes | None,
+        tol: float,
+        max_iter: int,
+        run: Run,
+        /,
+    ) -> _Coding: ...
+    def simulate(
+        self,
+        signals: Array,
+        lam: Array,
+        nonneg: bool,
+        lam_start: Array | None,
+        start: Array | None,
+        steps: int,
+        rate: float,
+        tol: float | None,
+        history: dict[str, Array],
+        neurons: Array | None,
+        every: int,
+        run: Run,
+        /,
+    ) -> _Coding: ...
+    def lam_max(self, signals: Array, nonneg: bool, run: Run, /) -> Array: ...
+    def objective(self, signals: Array, codes: _Codes, lam: Array, run: Run, /) -> Array: ...
+    def reconstruct(self, codes: _Codes, count: int, run: Run, /) -> Array: ...
+    def fixed_point_states(
+        self, signals: Array, codes: _Codes, lam: Array, nonneg: bool, run: Run, /
+    ) -> Array: ...
+
+class Dictionary32(Dictionary): ...
+class Dictionary64(Dictionary): ...
+
+@type_check_only
+class Memory:
+    def __init__(self, patterns: Array, run: Run, /) -> None: ...
+    @property
+    def exponent(self) -> int: ...
+    @property
+    def offsets(self) -> Array: ...
+    @property
+    def centre(self) -> Array | None: ...
+    def step(self, queries: Array, beta: float, run: Run, /) -> Array: ...
+    def read(self, queries: Array, beta: float, run: Run, /) -> Array:
+        """A record (energy, weight, entropy, index) for each query."""
+    def retrieve(
+        self,
+        queries: Array,
+        beta: float,
+        tol: float,
+        max_iter: int,
+        observe: Callable[[Array, Array], None] | None,
+        run: Run,
+        /,
+    ) -> tuple[Array, Array, Array, int]:
+        """The states, iterations and convergence of each query, and how many did not converge."""
+
+class Memory32(Memory): ...
+class Memory64(Memory): ...

@@ -1,0 +1,87 @@
+"""Builds pylca._native. The kernels are compiled once for each instruction set.
+
+Environment:
+    PYLCA_OPENMP=0          build without threads (the default on macOS, whose Clang has no OpenMP)
+    PYLCA_EMULATE_AVX512=1  add the AVX-512 vector width, compiled for AVX2, to test its lane logic
+"""
+
+import os
+import platform
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pybind11
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+OPENMP = os.environ.get("PYLCA_OPENMP", "0" if sys.platform == "darwin" else "1") == "1"
+EMULATE_AVX512 = os.environ.get("PYLCA_EMULATE_AVX512") == "1"
+
+COMMON = [
+    "-std=c++20",
+    "-fvisibility=hidden",
+    "-Wall",
+    "-Wextra",
+    "-isystem",
+    pybind11.get_include(),
+]
+# Python's own flags may hold -fwrapv, which keeps loops from being optimised.
+KERNEL = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
+THREADS = ["-fopenmp"] if OPENMP else []
+AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+
+# name: (vector bytes, flags)
+INSTRUCTION_SETS: dict[str, tuple[int, list[str]]] = {"baseline": (16, [])}
+if platform.machine() == "x86_64":
+    INSTRUCTION_SETS |= {"avx2": (32, AVX2), "avx512": (64, AVX512)}
+    if EMULATE_AVX512:
+        INSTRUCTION_SETS["avx512_on_avx2"] = (64, [*AVX2, "-Wno-psabi"])
+
+
+class BuildWithKernels(build_ext):
+    """setuptools has no flags per file, so the objects are compiled here and only linked by it."""
+
+    def build_extension(self, ext: Extension) -> None:
+        # Debug information doubles the build time; ask for it with CXXFLAGS=-g.
+        debug = [] if "-g" in os.environ.get("CXXFLAGS", "") else ["-g0"]
+        driver = [*THREADS, *(["-DPYLCA_EMULATE_AVX512"] if EMULATE_AVX512 else [])]
+        units = [(source, "driver", driver) for source in ext.sources]
+        for name, (width, flags) in INSTRUCTION_SETS.items():
+            macros = [f"-DPYLCA_ISA={name}", f"-DPYLCA_VECTOR_BYTES={width}"]
+            units.append(("csrc/engine/kernels.cpp", name, [*KERNEL, *flags, *macros]))
+
+        def compile_unit(unit: tuple[str, str, list[str]]) -> str:
+            source, folder, flags = unit
+            (compiled,) = self.compiler.compile(
+                [source],
+                output_dir=str(Path(self.build_temp, folder)),
+                include_dirs=["csrc"],
+                extra_postargs=[*COMMON, *debug, *flags],
+            )
+            return compiled
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(compile_unit, units))
+        super().build_extension(
+            Extension(
+                ext.name,
+                sources=[],
+                extra_objects=objects,
+                depends=objects,
+                extra_link_args=THREADS,
+                language="c++",
+            )
+        )
+
+
+setup(
+    ext_modules=[
+        Extension(
+            "pylca._native",
+            ["csrc/python/module.cpp", "csrc/engine/job.cpp", "csrc/engine/dispatch.cpp"],
+        )
+    ],
+    cmdclass={"build_ext": BuildWithKernels},
+)
