@@ -94,21 +94,30 @@ def check_shape(shape: tuple[int, ...], length: int, name: str, hint: str = "") 
     raise ValueError(f"{name} must have shape ({length},) or (B, {length}), not {shape}{hint}")
 
 
-def rows(
+def vectors(
     value: Any, length: int, dtype: DType, name: str, hints: dict[int, str] | None = None
-) -> tuple[Array, bool]:
-    """A C-ordered (B, length) array, and whether `value` was a batch.
+) -> Array:
+    """A C-ordered (length,) or (B, length) array.
 
     `hints` has something to add to the error for other lengths that users are likely to pass.
     """
-    array = real_array(value, name)
+    # A call on one small vector is over in microseconds, so the usual case goes first.
+    ready = type(value) is np.ndarray and value.dtype is dtype and value.flags.carray
+    array: Array = value if ready else real_array(value, name)
     shape = array.shape
-    if shape == (length,):
-        return contiguous(array, dtype, name)[None], False
-    if shape == (0,):
-        return np.empty((0, length), dtype), True
-    check_shape(shape, length, name, hints.get(shape[-1], "") if hints and shape else "")
-    return contiguous(array, dtype, name), True
+    if shape != (length,):
+        if shape == (0,):
+            return np.empty((0, length), dtype)
+        check_shape(shape, length, name, hints.get(shape[-1], "") if hints and shape else "")
+    return array if ready else contiguous(array, dtype, name)
+
+
+def rows(
+    value: Any, length: int, dtype: DType, name: str, hints: dict[int, str] | None = None
+) -> tuple[Array, bool]:
+    """`vectors` as a (B, length) array, and whether `value` was a batch."""
+    array = vectors(value, length, dtype, name, hints)
+    return (array, True) if array.ndim == 2 else (array[None], False)
 
 
 def read_only(array: Array) -> Array:

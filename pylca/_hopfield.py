@@ -84,10 +84,9 @@ class Hopfield:
         progress: bool | None = None,
     ) -> Array:
         """One update of each query, (B, d). The other arguments are as in `retrieve`."""
-        queries, batched = _arrays.rows(Q, self._length, self._dtype, "Q", self._hints)
+        queries = _arrays.vectors(Q, self._length, self._dtype, "Q", self._hints)
         require_memory(queries.nbytes, "The states")
-        states = self._memory.step(queries, self._beta_for(beta), _run.run(threads, progress))
-        return states if batched else states[0]  # type: ignore[no-any-return]
+        return self._memory.step(queries, self._beta_for(beta), _run.run(threads, progress))
 
     def energy(
         self,

@@ -47,6 +47,7 @@ bool Worker::cancelled(double done) {
 
 void Job::dispatch(Index tasks, double work, void* body, Call call) {
   tasks_ = tasks;
+  ++runs_;
   claimed_.store(0, std::memory_order_relaxed);
   finished_.store(0, std::memory_order_relaxed);
   leader_.leads_ = true;
@@ -74,8 +75,10 @@ void Job::dispatch(Index tasks, double work, void* body, Call call) {
 void Job::work_through(Worker& worker, void* body, Call call) noexcept {
   const FloatMode mode(Subnormals::keep);
   worker.job_ = this;
+  // A job of one or two tiny tasks does not even read the clock.
+  const bool polls = tasks_ > 1 || runs_ > 2;
   try {
-    for (Index task; (task = claimed_++) < tasks_ && !worker.cancelled(); ++finished_) {
+    for (Index task; (task = claimed_++) < tasks_ && !(polls && worker.cancelled()); ++finished_) {
       call(body, worker, task);
     }
   } catch (...) {

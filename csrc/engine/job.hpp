@@ -91,7 +91,7 @@ class Job {
   Clock::time_point next_poll_{};
   Worker leader_;
   std::vector<Worker> helpers_;
-  Index tasks_ = 0;
+  Index tasks_ = 0, runs_ = 0;
   std::atomic<Index> claimed_ = 0, finished_ = 0;
   std::atomic<bool> cancelled_ = false;
   std::exception_ptr error_;

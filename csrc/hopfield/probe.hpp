@@ -44,10 +44,10 @@ Probe<T> make_probe(const MemoryView<T>& memory, const Queries<T>& queries, Inde
 }
 
 // Adds the biases to the scores of `count` patterns from `first`, sets the rest of the last vector
-// to −∞, and returns the top score.
+// to −∞, and returns the top score of each lane.
 template <class T>
-PYLCA_INLINE T finish_scores(const MemoryView<T>& memory, Index first, Index count, T anchor,
-                             T* scores) {
+PYLCA_INLINE Vec<T> finish_scores(const MemoryView<T>& memory, Index first, Index count, T anchor,
+                                  T* scores) {
   const Vec<T> none = splat(T(-kInfinity));
   Vec<T> top = none;
   for (Index i = 0; i < count; i += kLanes<T>) {
@@ -57,7 +57,7 @@ PYLCA_INLINE T finish_scores(const MemoryView<T>& memory, Index first, Index cou
     store(scores + i, score);
     top = max(top, score);
   }
-  return max_lanes(top);
+  return top;
 }
 
 }  // namespace pylca::PYLCA_ISA

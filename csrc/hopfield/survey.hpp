@@ -17,7 +17,7 @@ template <class T>
 template <class T>
 PYLCA_HOT Softmax survey_scores(const MemoryView<T>& memory, Index first, Index count,
                                 Probe<T> probe, T* scores) {
-  const T top = finish_scores(memory, first, count, probe.anchor, scores);
+  const T top = max_lanes(finish_scores(memory, first, count, probe.anchor, scores));
   Index best = 0;
   while (!true_lanes(load(scores + best) == top)) best += kLanes<T>;
   best += __builtin_ctz(true_lanes(load(scores + best) == top));

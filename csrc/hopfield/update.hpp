@@ -13,61 +13,92 @@ struct PanelUpdate {
   T anchor[kPanel<T>], gain[kPanel<T>], top[kPanel<T>], total[kPanel<T>];
   T *queries, *sums;
 
-  PYLCA_HOT void absorb(Rows<const T> block, const T* biases, T* weights) {
-    const auto at = [](auto* panel, Index row, int v) {
-      return panel + row * kPanel<T> + v * kLanes<T>;
-    };
-    correlate_panel(block, queries,
-                    [=](Index i, int v, Vec<T> score) { store(at(weights, i, v), score); });
-    T keep[kPanel<T>];
-    for (int v = 0; v < kPanelVectors; ++v) {
-      if (biases) {
-        const Vec<T> anchors = load(at(anchor, 0, v));
-        for (Index i = 0; i < block.count; ++i) {
-          store(at(weights, i, v), load(at(weights, i, v)) + anchors * biases[i]);
-        }
-      }
-      const Vec<T> old_top = load(at(top, 0, v)), gains = load(at(gain, 0, v));
-      Vec<T> new_top = old_top, sum{};
-      for (Index i = 0; i < block.count; ++i) new_top = max(new_top, load(at(weights, i, v)));
-      _Pragma("GCC unroll 4") for (Index i = 0; i < block.count; ++i) {
-        const Vec<T> weight = Exp2<T>((load(at(weights, i, v)) - new_top) * gains).value();
-        store(at(weights, i, v), weight);
-        sum += weight;
-      }
-      const Vec<T> kept = Exp2<T>((old_top - new_top) * gains).value();
-      store(at(keep, 0, v), kept);
-      store(at(top, 0, v), new_top);
-      store(at(total, 0, v), kept * load(at(total, 0, v)) + sum);
+  void absorb(Rows<const T> block, const T* biases, T* weights) {
+    T keep[kPanel<T>], new_top[kPanel<T>];
+    score(block, weights, new_top);
+    for (int lane = 0; lane < kPanel<T>; lane += kLanes<T>) {
+      if (biases) store(new_top + lane, add_biases(biases, block.count, weights + lane, lane));
+      weigh(block.count, weights + lane, load(new_top + lane), lane, keep);
     }
     combine_panel(block, weights, keep, sums);
+  }
+
+ private:
+  PYLCA_HOT void score(Rows<const T> block, T* scores, T* tops) const {
+    fill(tops, kPanel<T>, T(-kInfinity));
+    correlate_panel(block, queries, [=](Index first, int v, const auto& column) {
+      Vec<T> best = load(tops + v * kLanes<T>);
+      store_column(scores + first * kPanel<T> + v * kLanes<T>, column);
+      for (const Vec<T> score : column) best = max(best, score);
+      store(tops + v * kLanes<T>, best);
+    });
+  }
+
+  // Returns the top scores anew.
+  Vec<T> add_biases(const T* biases, Index count, T* scores, int lane) const {
+    const Vec<T> anchors = load(anchor + lane);
+    Vec<T> best = splat(T(-kInfinity));
+    for (Index i = 0; i < count; ++i, scores += kPanel<T>) {
+      store(scores, load(scores) + anchors * biases[i]);
+      best = max(best, load(scores));
+    }
+    return best;
+  }
+
+  // Turns one vector of lanes from scores into weights; `keep` gets the factor on earlier weights.
+  PYLCA_HOT void weigh(Index count, T* scores, Vec<T> best, int lane, T* keep) {
+    const Vec<T> old_top = load(top + lane), new_top = max(old_top, best),
+                 gains = load(gain + lane);
+    Vec<T> sum{};
+    // Two short loops, as the processor cannot overlap enough of one long chain of operations.
+    for (Index i = 0; i < count; ++i) {
+      store(scores + i * kPanel<T>, (load(scores + i * kPanel<T>) - new_top) * gains);
+    }
+    PYLCA_UNROLL_BY(4)
+    for (Index i = 0; i < count; ++i) {
+      const Vec<T> weight = Exp2<T>(load(scores + i * kPanel<T>)).value();
+      store(scores + i * kPanel<T>, weight);
+      sum += weight;
+    }
+    const Vec<T> kept = Exp2<T>((old_top - new_top) * gains).value();
+    store(keep + lane, kept);
+    store(top + lane, new_top);
+    store(total + lane, kept * load(total + lane) + sum);
   }
 };
 
 // One query on its way through the patterns.
 template <class T>
 struct RowUpdate {
+  Vec<T> totals;
   Probe<T> probe;
   T top;
-  double total;
 
   PYLCA_HOT void absorb(const MemoryView<T>& memory, Index first, Index count, const T* query,
                         T* weights, T* sum) {
     const Rows<const T> block = memory.offsets.slice(first, count);
-    dots(every_row(block), count, query, block.length, weights);
-    const T new_top = max(top, finish_scores(memory, first, count, probe.anchor, weights));
-    Vec<T> sums{};
-    for (Index i = 0; i < count; i += kLanes<T>) {
-      const Vec<T> weight = Exp2<T>((load(weights + i) - new_top) * probe.gain).value();
-      store(weights + i, weight);
-      sums += weight;
+    NextBlock prefetch(block[count]);
+    dots(every_row(block), count, query, block.length, weights, prefetch);
+    const Vec<T> tops = finish_scores(memory, first, count, probe.anchor, weights);
+    T keep = 1;
+    // A new top is rare, so the weights need not wait for it.
+    if (true_lanes(tops > top)) {
+      const T new_top = max_lanes(tops);
+      keep = Exp2<T>(splat((top - new_top) * probe.gain)).value()[0];
+      top = new_top;
     }
-    const T keep = Exp2<T>(splat((top - new_top) * probe.gain)).value()[0];
-    top = new_top;
-    total = keep * total + sum_lanes(sums);
+    const Vec<T> level = splat(top), gain = splat(probe.gain);
+    Vec<T> added{};
+    for (Index i = 0; i < count; i += kLanes<T>) {
+      const Vec<T> weight = Exp2<T>((load(weights + i) - level) * gain).value();
+      store(weights + i, weight);
+      added += weight;
+    }
+    totals = keep * totals + added;
     sweep(
         every_row(block), weights, count, block.length, [](Index) { return Vec<T>{}; },
-        [=](Index k, Vec<T> part) { store(sum + k, keep * load(sum + k) + part); });
+        [=](Index k, Vec<T> part) { store(sum + k, keep * load(sum + k) + part); }, Order::forwards,
+        prefetch);
   }
 };
 
@@ -102,7 +133,7 @@ Index update(const MemoryView<T>& memory, const Queries<T>& queries, Index first
   }
   RowUpdate<T> rows[kPanel<T>];
   for (Index i = 0; i < singles; ++i) {
-    rows[i] = {make_probe(memory, queries, packed + i, vectors[i]), T(-kInfinity), 0};
+    rows[i] = {Vec<T>{}, make_probe(memory, queries, packed + i, vectors[i]), T(-kInfinity)};
     clear(parts.sums[packed + i], length);
   }
 
@@ -112,6 +143,12 @@ Index update(const MemoryView<T>& memory, const Queries<T>& queries, Index first
     for (Index p = 0; p < panel_count; ++p) {
       panels[p].absorb(memory.offsets.slice(start, count), biases, weights);
     }
+  }
+  // Two blocks fit the first-level cache: the one in use and the one on its way.
+  const Index height =
+      clamp(padded(8192 / (memory.offsets.stride * Index(sizeof(T)))), kPad, 4 * kBlockRows);
+  for (Index start = first; start < last && singles; start += height) {
+    const Index count = min(height, last - start);
     for (Index i = 0; i < singles; ++i) {
       rows[i].absorb(memory, start, count, vectors[i], weights, parts.sums[packed + i]);
     }
@@ -127,7 +164,7 @@ Index update(const MemoryView<T>& memory, const Queries<T>& queries, Index first
     report(i, panel.gain[lane], panel.top[lane], panel.total[lane]);
   }
   for (Index i = 0; i < singles; ++i) {
-    report(packed + i, rows[i].probe.gain, rows[i].top, rows[i].total);
+    report(packed + i, rows[i].probe.gain, rows[i].top, sum_lanes(rows[i].totals));
   }
   return 0;
 }

@@ -56,8 +56,7 @@ class Simulator {
       Trajectory<T>& run = runs_[row];
       run.start(task_, row, input_.signals[row], input_.drives[row], input_.exponents[row]);
       // A step with no drive and no leak only applies the activation.
-      stepper_(run.neurons, next_, pulls_[0], {}, run.lam, 0, coupling_);
-      commit(run);
+      stepper_(run.neurons, run.neurons, pulls_[0], {}, run.lam, 0, coupling_, Order::forwards);
       observer_.begin(run, row);
     }
   }
@@ -110,38 +109,37 @@ class Simulator {
     pacer_.spend(count * (atoms_.count + 16) * (atoms_.length + 16));
   }
 
-  // The increment out of a state is that state's residual, so the last one is computed but not
-  // applied.
+  // The increment out of a state is that state's residual. So a state that may be recorded or be
+  // the last is kept beside its successor; the others are overwritten, which spares the cache.
   PYLCA_INLINE void step(Index row, const T* drive, Rows<const T> gram) {
     Trajectory<T>& run = runs_[row];
+    const History<T>& history = task_.history;
     const bool falling = run.step < Trajectory<T>::falling_steps(task_);
+    const bool recorded = history.frames && run.step % history.every == 0;
+    const bool kept = recorded || task_.tol >= 0 || run.step == task_.steps;
     if (falling) run.lower_lam(task_, ratios_);
-    const T increment = stepper_(run.neurons, next_, drive, gram, run.lam, rate_, coupling_);
-    const double residual = increment > 0 ? increment / run.peak : 0;
+    const T increment =
+        stepper_(run.neurons, kept ? next_ : run.neurons, drive, gram, run.lam, rate_, coupling_,
+                 run.step % 2 ? Order::backwards : Order::forwards);
     // Increments start near 1, so this is met long before they overflow.
     const bool exploded = !(increment < T(0x1p60));
-    run.finished = run.step == task_.steps || exploded || (!falling && residual <= task_.tol);
-
-    const History<T>& history = task_.history;
-    if (history.frames && !exploded && (run.finished || run.step % history.every == 0)) {
-      const Index frame = ceil_div(run.step, history.every);
-      observer_.record(run, row, residual, frame, run.finished ? history.frames : frame + 1,
-                       pacer_);
+    if (kept || exploded) {
+      const double residual = increment > 0 ? increment / run.peak : 0;
+      run.finished = run.step == task_.steps || exploded || (!falling && residual <= task_.tol);
+      if (history.frames && !exploded && (recorded || run.finished)) {
+        const Index frame = ceil_div(run.step, history.every);
+        const Index last = run.finished ? history.frames : frame + 1;
+        observer_.record(run, row, residual, frame, last, pacer_);
+      }
+      if (run.finished) {
+        observer_.finish(run, row, residual, exploded);
+        return pacer_.advance(task_.steps - run.step + 1);
+      }
+      const Neurons<T> old = run.neurons;
+      run.neurons = next_, next_ = old;
     }
-    if (run.finished) {
-      observer_.finish(run, row, residual, exploded);
-      pacer_.advance(task_.steps - run.step + 1);
-    } else {
-      commit(run);
-      ++run.step;
-      pacer_.advance(1);
-    }
-  }
-
-  PYLCA_INLINE void commit(Trajectory<T>& run) {
-    const Neurons<T> old = run.neurons;
-    run.neurons = next_;
-    next_ = old;
+    ++run.step;
+    pacer_.advance(1);
   }
 
   const SimulateTask<T>& task_;

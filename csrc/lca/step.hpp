@@ -43,8 +43,9 @@ class Stepper {
 
   // to.u = from.u + drive − rate·from.leak + Σ from.inhibition[i] · gram[from.active[i]].
   // Without rows in `gram`, the drive must include the inhibition. Returns the largest |increment|.
+  // `out` may be `from` itself.
   PYLCA_HOT T operator()(const Neurons<T> from, Neurons<T>& out, const T* drive, Rows<const T> gram,
-                         const T* lam, T rate, T coupling) const {
+                         const T* lam, T rate, T coupling, Order order) const {
     const Neurons<T> to = out;
     const Activation activation = activation_;
     Flags* flags = flags_;
@@ -63,7 +64,8 @@ class Stepper {
           store(to.low + n, carried - (state - old));
           store(to.leak + n, leak);
           flags[size_t(n) / kLanes<T>] = Flags(true_lanes(state != leak));
-        });
+        },
+        order);
 
     Index active = 0;
     for (Index word = 0; word < words; ++word) {

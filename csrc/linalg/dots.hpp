@@ -1,6 +1,7 @@
 // One vector against many stored rows.
 #pragma once
 
+#include "linalg/prefetch.hpp"
 #include "linalg/views.hpp"
 #include "simd/shuffle.hpp"
 
@@ -8,13 +9,15 @@ namespace pylca::PYLCA_ISA {
 
 // out[i] = row(i) · x for i < count, accumulated in the type of x; the rest of the last vector of
 // `out` becomes 0. x is zero-padded, and rows must be readable and finite as far as that padding.
-template <class Sum, class RowAt>
-PYLCA_HOT void dots(RowAt row, Index count, const Sum* x, Index length, Sum* out) {
+template <class Sum, class RowAt, class Prefetch = NoPrefetch>
+PYLCA_INLINE void dots(RowAt row, Index count, const Sum* x, Index length, Sum* out,
+                       Prefetch&& prefetch = {}) {
   constexpr int kRows = kLanes<Sum>;
-  const auto group = [=](auto row_of_lane) {
+  const auto group = [=, &prefetch](auto row_of_lane) __attribute__((always_inline)) {
     Vec<Sum> sums[kRows] = {};
     for (Index k = 0; k < length; k += kLanes<Sum>) {
       const Vec<Sum> part = load(x + k);
+      prefetch.template consumed<sizeof sums>();
       PYLCA_UNROLL
       for (int lane = 0; lane < kRows; ++lane) {
         sums[lane] += load_as<Sum>(row_of_lane(lane) + k) * part;

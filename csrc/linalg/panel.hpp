@@ -57,26 +57,32 @@ PYLCA_HOT void unpack(const T* panel, Rows<T> vectors) {
   }
 }
 
-// finish(i, v, Σ_k a[i·across + k·along] · panel[k][vector v]) for Height rows from `first`.
+// For Height rows i from `first`, and each vector v of the panel: finish(first, v, column), where
+// column[i] = Σ_k a[(first + i)·across + k·along] · panel[k][v].
 template <int Height, class T, class Finish>
 PYLCA_INLINE void tile(const T* a, Index across, Index along, Index first, const T* panel,
                        Index depth, Finish& finish) {
-  Vec<T> sums[Height][kPanelVectors] = {};
+  Vec<T> lefts[Height] = {}, rights[Height] = {};
   a += first * across;
-  _Pragma("GCC unroll 2") for (Index k = 0; k < depth; ++k, a += along, panel += kPanel<T>) {
+  PYLCA_UNROLL_BY(4)
+  for (Index k = 0; k < depth; ++k, a += along, panel += kPanel<T>) {
     const Vec<T> left = load(panel), right = load(panel + kLanes<T>);
     PYLCA_UNROLL
     for (int i = 0; i < Height; ++i) {
       const Vec<T> factor = splat(a[i * across]);
-      sums[i][0] += factor * left;
-      sums[i][1] += factor * right;
+      lefts[i] += factor * left;
+      rights[i] += factor * right;
     }
   }
+  finish(first, 0, lefts);
+  finish(first, 1, rights);
+}
+
+// Stores a tile's column down the rows of a panel.
+template <class T, int Height>
+PYLCA_INLINE void store_column(T* to, const Vec<T> (&column)[Height]) {
   PYLCA_UNROLL
-  for (int i = 0; i < Height; ++i) {
-    finish(first + i, 0, sums[i][0]);
-    finish(first + i, 1, sums[i][1]);
-  }
+  for (int i = 0; i < Height; ++i) store(to + i * kPanel<T>, column[i]);
 }
 
 template <class T, class Finish>
@@ -91,7 +97,7 @@ PYLCA_INLINE void tiles(const T* a, Index across, Index along, Index height, con
   for (; i < height; ++i) tile<1>(a, across, along, i, panel, depth, finish);
 }
 
-// Dot products of each stored row with the vectors in the panel: finish(row, v, products).
+// Dot products of each stored row with the vectors in the panel, handed over tile by tile.
 template <class T, class Finish>
 PYLCA_INLINE void correlate_panel(Rows<const T> stored, const T* panel, Finish finish) {
   tiles(stored.data, stored.stride, 1, stored.count, panel, stored.length, finish);
@@ -100,9 +106,14 @@ PYLCA_INLINE void correlate_panel(Rows<const T> stored, const T* panel, Finish f
 // sums = keep · sums + the stored rows weighted by `weights`; all three are laid out as panels.
 template <class T>
 PYLCA_HOT void combine_panel(Rows<const T> stored, const T* weights, const T* keep, T* sums) {
-  auto finish = [=](Index k, int v, Vec<T> sum) {
+  auto finish = [=](Index k, int v, const auto& column) {
     T* to = sums + k * kPanel<T> + v * kLanes<T>;
-    store(to, load(keep + v * kLanes<T>) * load(to) + sum);
+    const Vec<T> kept = load(keep + v * kLanes<T>);
+    PYLCA_UNROLL
+    for (const Vec<T> sum : column) {
+      store(to, kept * load(to) + sum);
+      to += kPanel<T>;
+    }
   };
   tiles(stored.data, 1, stored.stride, stored.length, weights, stored.count, finish);
 }

@@ -42,8 +42,8 @@ class Correlator {
   T* panel(Index first_vector) const { return panels_ + first_vector / kPanel<T> * panel_size_; }
 
   PYLCA_HOT static void multiply(Rows<const T> block, const T* panel, T* products) {
-    correlate_panel(block, panel, [=](Index row, int v, Vec<T> sum) {
-      store(products + row * kPanel<T> + v * kLanes<T>, sum);
+    correlate_panel(block, panel, [=](Index row, int v, const auto& column) {
+      store_column(products + row * kPanel<T> + v * kLanes<T>, column);
     });
   }
 

@@ -1,30 +1,43 @@
 // Weighted sums of a few rows, held in registers from start to finish.
 #pragma once
 
+#include "linalg/prefetch.hpp"
 #include "simd/vector.hpp"
 
 namespace pylca::PYLCA_ISA {
 
+enum class Order { forwards, backwards };
+
 // For each vector offset n below `length`: finish(n, start(n) + Σ weight[i] · row(i)[n]).
 // Callers fuse their elementwise work into `start` and `finish`. Rows are read in whole vectors.
-template <int Vectors = 8, class Sum, class RowAt, class Start, class Finish>
+// Repeated sweeps over the same rows should alternate their order: each then starts on the parts
+// that the last one left in cache.
+template <int Vectors = 8, class Sum, class RowAt, class Start, class Finish,
+          class Prefetch = NoPrefetch>
 PYLCA_INLINE void sweep(RowAt row, const Sum* weight, Index count, Index length, Start&& start,
-                        Finish&& finish, Index n = 0) {
-  constexpr int kStep = kLanes<Sum>;
-  for (; n + (Vectors - 1) * kStep < length; n += Vectors * kStep) {
+                        Finish&& finish, Order order = Order::forwards, Prefetch&& prefetch = {},
+                        Index first = 0) {
+  constexpr Index kStep = kLanes<Sum>, kTile = Vectors * kStep;
+  const Index tiles = size_t(length - first + kStep - 1) / kTile, end = first + tiles * kTile;
+  const Index stride = order == Order::forwards ? kTile : -kTile;
+  for (Index t = 0, n = stride > 0 ? first : end - kTile; t < tiles; ++t, n += stride) {
     Vec<Sum> sums[Vectors];
     PYLCA_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[v] = start(n + v * kStep);
     for (Index i = 0; i < count; ++i) {
-      const auto* part = row(i) + n;
+      const auto* part = opaque(row(i) + n);
       const Vec<Sum> factor = splat(weight[i]);
+      prefetch.template consumed<sizeof sums>();
       PYLCA_UNROLL
       for (int v = 0; v < Vectors; ++v) sums[v] += factor * load_as<Sum>(part + v * kStep);
     }
     PYLCA_UNROLL
     for (int v = 0; v < Vectors; ++v) finish(n + v * kStep, sums[v]);
   }
-  if constexpr (Vectors > 1) sweep<Vectors / 2>(row, weight, count, length, start, finish, n);
+  if constexpr (Vectors > 1) {
+    if (end < length)
+      sweep<Vectors / 2>(row, weight, count, length, start, finish, order, prefetch, end);
+  }
 }
 
 // out −= Σ weight[i] · row(i), with `out` padded.

@@ -22,14 +22,20 @@ py::array checked_array(py::handle object, int dimensions) {
   return array;
 }
 
-// A C-ordered matrix, or one row repeated. A size of −1 accepts any.
+inline bool is_batch(py::handle object) {
+  return !py::array::check_(object) || py::reinterpret_borrow<py::array>(object).ndim() != 1;
+}
+
+// A C-ordered matrix, one row repeated, or a vector as one row. A size of −1 accepts any.
 template <class T>
 Rows<const T> rows_of(py::handle object, Index count = -1, Index length = -1) {
-  const py::array array = checked_array<T>(object, 2);
-  const Index rows = array.shape(0), columns = array.shape(1);
+  const bool batch = is_batch(object);
+  const py::array array = checked_array<T>(object, batch ? 2 : 1);
+  const Index rows = batch ? array.shape(0) : 1, columns = array.shape(batch);
   require((count < 0 || rows == count) && (length < 0 || columns == length));
   const bool contiguous = array.flags() & py::array::c_style;
-  require(contiguous || (array.strides(0) == 0 && (columns == 1 || array.strides(1) == sizeof(T))));
+  require(contiguous ||
+          (batch && array.strides(0) == 0 && (columns == 1 || array.strides(1) == sizeof(T))));
   return {static_cast<const T*>(array.data()), rows, columns, contiguous ? columns : 0};
 }
 
@@ -45,8 +51,9 @@ struct NewRows {
   py::array_t<T> array;
   Rows<T> rows;
 
-  NewRows(Index count, Index length)
-      : array({count, length}), rows{array.mutable_data(), count, length, length} {}
+  NewRows(Index count, Index length, bool batch = true)
+      : array(batch ? py::array_t<T>({count, length}) : py::array_t<T>(length)),
+        rows{array.mutable_data(), count, length, length} {}
 };
 
 // A read-only array over rows that `owner` keeps alive.

@@ -27,7 +27,7 @@ struct MemoryBinding {
 
   static py::array step(const Self& self, py::handle queries, double beta, const py::tuple& run) {
     const Rows<const T> rows = contiguous_rows(queries, self.length());
-    const NewRows<T> states(rows.count, rows.length);
+    const NewRows<T> states(rows.count, rows.length, is_batch(queries));
     Call(run).run([&](Job& job) {
       require_finite(job, self.kernels(), rows, "Q");
       pylca::step(job, self, {rows.data, nullptr, nullptr, 0, rows.count, beta}, states.rows.data);

@@ -9,7 +9,9 @@
 #define PYLCA_INLINE [[gnu::always_inline]] inline
 // An inner loop: everything it calls is inlined, and it gets the registers to itself.
 #define PYLCA_HOT [[gnu::flatten, gnu::noinline]]
-#define PYLCA_UNROLL _Pragma("GCC unroll 16")
+#define PYLCA_PRAGMA(text) _Pragma(#text)
+#define PYLCA_UNROLL_BY(count) PYLCA_PRAGMA(GCC unroll count)
+#define PYLCA_UNROLL PYLCA_UNROLL_BY(16)
 
 namespace pylca {
 

@@ -25,7 +25,7 @@ struct Exp2 {
     const Vec<T> rounded = z + kRounder;
     const Vec<T> fraction = z - (rounded - kRounder);
     whole = Vec<T>(Bits<T>(rounded) << kShift);
-    excess = fraction * series<1>(fraction);
+    excess = fraction * series<1>(fraction, fraction * fraction);
   }
 
   PYLCA_INLINE Vec<T> value() const { return significant ? whole * excess + whole : Vec<T>{}; }
@@ -40,13 +40,14 @@ struct Exp2 {
 
   static constexpr double coefficient(int k) { return k ? coefficient(k - 1) * kLn2 / k : 1; }
 
+  // The terms from K on, over x^K. Taking them in pairs halves the chain of dependent operations.
   template <int K>
-  PYLCA_INLINE static Vec<T> series(Vec<T> x) {
-    constexpr T kCoefficient = T(coefficient(K));
+  PYLCA_INLINE static Vec<T> series(Vec<T> x, Vec<T> squared) {
+    constexpr T kFirst = T(coefficient(K)), kSecond = T(coefficient(K + 1));
     if constexpr (K < kDegree) {
-      return series<K + 1>(x) * x + kCoefficient;
+      return series<K + 2>(x, squared) * squared + (kSecond * x + kFirst);
     } else {
-      return splat(kCoefficient);
+      return splat(kFirst);
     }
   }
 };

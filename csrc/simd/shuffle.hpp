@@ -1,4 +1,4 @@
-// Everything that moves data between lanes. All of it is one butterfly, so it holds at any width.
+// Everything that moves data between lanes. It is all butterflies, so it holds at any width.
 #pragma once
 
 #include "simd/vector.hpp"
@@ -30,6 +30,14 @@ struct OddRuns {
   static constexpr int of(int lane, int lanes) { return lane & Span ? lanes + lane : lane + Span; }
 };
 
+// Within each four lanes: the even (0) or odd (1) lanes of a, then those of b.
+template <int Parity>
+struct Alternate {
+  static constexpr int of(int lane, int lanes) {
+    return (lane & 2 ? lanes : 0) + (lane & ~3) + 2 * (lane & 1) + Parity;
+  }
+};
+
 template <int Span>
 struct SwappedRuns {
   static constexpr int of(int lane, int) { return lane ^ Span; }
@@ -56,7 +64,12 @@ PYLCA_INLINE V sum_each(V* rows) {
     PYLCA_UNROLL
     for (int i = 0; i < kLanesOf<V>; i += 2 * Span) {
       const V a = rows[i], b = rows[i + Span];
-      rows[i] = shuffle<EvenRuns<Span>>(a, b) + shuffle<OddRuns<Span>>(a, b);
+      // Two rounds of either kind sum four rows; on floats the first kind takes fewer instructions.
+      if constexpr (sizeof(a[0]) == 4 && Span < 4) {
+        rows[i] = shuffle<Alternate<0>>(a, b) + shuffle<Alternate<1>>(a, b);
+      } else {
+        rows[i] = shuffle<EvenRuns<Span>>(a, b) + shuffle<OddRuns<Span>>(a, b);
+      }
     }
     return sum_each<2 * Span>(rows);
   } else {

@@ -107,6 +107,14 @@ PYLCA_INLINE unsigned true_lanes(Comparison holds) {
 #endif
 }
 
+// Hides where a pointer came from. Otherwise GCC folds each later offset into a register of its
+// own, and runs out of them.
+template <class T>
+PYLCA_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // Calls visit(lane) for each set bit, lowest first.
 template <class Visit>
 PYLCA_INLINE void for_each_bit(uint64_t bits, Visit visit) {

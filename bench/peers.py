@@ -1,0 +1,77 @@
+"""The other ways to get the same answers, each given its best layout before it is timed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import spams
+import torch
+from sklearn.decomposition import sparse_encode
+
+from bench.workloads import Lasso
+from pylca._arrays import Array
+
+Call = Callable[[], Any]
+
+
+def spams_lasso(problem: Lasso) -> Call:
+    signals, Phi = np.asfortranarray(problem.Y.T), np.asfortranarray(problem.Phi)
+    return lambda: spams.lasso(signals, D=Phi, lambda1=problem.lam, mode=2).T
+
+
+def spams_given_gram(problem: Lasso, threads: int = -1) -> Callable[[Array], Any]:
+    """Returns a function of the signals, which gives the codes as columns."""
+    Phi = np.ascontiguousarray(problem.Phi)
+    gram = np.asfortranarray(Phi.T @ Phi)
+    return lambda Y: spams.lasso(
+        Y.T, Q=gram, q=(Y @ Phi).T, lambda1=problem.lam, mode=2, numThreads=threads
+    )
+
+
+def sklearn_lasso(problem: Lasso) -> Call:
+    atoms = np.ascontiguousarray(problem.Phi.T)
+    gram = atoms @ atoms.T
+    return lambda: sparse_encode(
+        problem.Y, atoms, gram=gram, alpha=problem.lam, algorithm="lasso_cd"
+    )
+
+
+def euler_loop(problem: Lasso, steps: int, rate: float, library: Any = np) -> Call:
+    """The dense LCA in place, with two matrix products a step, in NumPy or PyTorch."""
+    Y, Phi, atoms = (
+        library.asarray(np.ascontiguousarray(array))
+        for array in (problem.Y, problem.Phi, problem.Phi.T)
+    )
+
+    def run() -> Any:
+        u, leak, a, pull = library.zeros((4, len(Y), len(atoms)), dtype=Y.dtype)
+        residual = library.empty_like(Y)
+        for _ in range(steps):
+            library.clip(u, -problem.lam, problem.lam, out=leak)
+            library.subtract(u, leak, out=a)
+            library.matmul(a, atoms, out=residual)
+            library.subtract(Y, residual, out=residual)
+            library.matmul(residual, Phi, out=pull)
+            pull -= leak
+            pull *= rate
+            u += pull
+        return u
+
+    return run
+
+
+def numpy_step(X: Array, Q: Array, beta: float) -> Call:
+    def run() -> Any:
+        weights = (beta * Q) @ X.T
+        weights -= weights.max(axis=-1, keepdims=True)
+        np.exp(weights, out=weights)
+        return weights @ X / weights.sum(axis=-1, keepdims=True)
+
+    return run
+
+
+def torch_step(X: Array, Q: Array, beta: float) -> Call:
+    # With fewer than four dimensions PyTorch takes a slow path.
+    keys, queries = (torch.from_numpy(np.atleast_2d(array))[None, None] for array in (X, Q))
+    attention = torch.nn.functional.scaled_dot_product_attention
+    return lambda: attention(queries, keys, keys, scale=beta)

@@ -1,0 +1,72 @@
+"""`Hopfield.step`, by the largest error against float64 NumPy, and beside the hardware's limits."""
+
+from typing import Any
+
+import numpy as np
+import pytest
+
+import pylca
+from bench import peers, workloads
+from bench.conftest import Bench
+from bench.table import OURS, relative_error
+from pylca._arrays import Array
+
+BETA = 4.0
+CONTENDERS = [OURS, "NumPy", "PyTorch"]
+
+
+def race(
+    bench: Bench, name: str, contender: str, X: Array, Q: Array, target: float, repeats: int = 1
+) -> None:
+    if contender == OURS:
+        memory = pylca.Hopfield(X, BETA)
+        step = lambda: memory.step(Q)
+    else:
+        step = (peers.numpy_step if contender == "NumPy" else peers.torch_step)(X, Q, BETA)
+
+    def call() -> Any:
+        for _ in range(repeats - 1):
+            step()
+        return step()
+
+    exact = peers.numpy_step(X.astype(float), Q.astype(float), BETA)()
+    accuracy = ("error", lambda states: relative_error(states, exact))
+    error = bench.time(
+        name, contender, call, per=(repeats, "call"), target=target, accuracy=accuracy
+    )
+    assert error is not None
+    assert error < 1000 * np.finfo(bench.dtype).eps
+
+
+@pytest.mark.parametrize("contender", [*CONTENDERS, "NumPy matmul rate"])
+@pytest.mark.parametrize("shape", [(16_384, 64), (10_007, 150)], ids=str)
+def test_batch(bench: Bench, shape: tuple[int, int], contender: str) -> None:
+    X, Q = workloads.memory(*shape, bench.size(1024), bench.dtype)
+    name, target = f"step, {len(Q)} queries, memory {shape}", 0.85
+    if contender in CONTENDERS:
+        race(bench, name, contender, X, Q, target)
+        return
+    side = bench.size(2048)
+    A, B, out = np.random.default_rng(0).standard_normal((3, side, side)).astype(bench.dtype)
+    # How many steps' worth of multiply-adds the product does.
+    per = (side**3 / (2 * X.size * len(Q)), "call")
+    call = lambda: np.matmul(A, B, out=out)
+    bench.time(name, contender, call, per=per, target=target, accuracy=None)
+
+
+@pytest.mark.parametrize("contender", [*CONTENDERS, "NumPy matrix-vector pass"])
+@pytest.mark.parametrize("shape", [(200_000, 128), (50_021, 600)], ids=str)
+def test_one_query_from_main_memory(bench: Bench, shape: tuple[int, int], contender: str) -> None:
+    X, (q,) = workloads.memory(bench.size(shape[0]), shape[1], 1, bench.dtype)
+    name, target = f"step, one query, memory {X.shape}", 0.8
+    if contender in CONTENDERS:
+        race(bench, name, contender, X, q, target)
+    else:
+        bench.time(name, contender, lambda: X @ q, per=(1, "call"), target=target, accuracy=None)
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("shape", [(1024, 64), (700, 48)], ids=str)
+def test_one_query_from_cache(bench: Bench, shape: tuple[int, int], contender: str) -> None:
+    X, (q,) = workloads.memory(*shape, 1, bench.dtype)
+    race(bench, f"step, one query, memory {shape}", contender, X, q, 3, repeats=bench.size(200))

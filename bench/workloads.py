@@ -1,0 +1,78 @@
+"""The problems that are timed. Each is seeded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import spams
+from matplotlib import cbook, image
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.datasets import load_sample_image
+
+import pylca
+from pylca._arrays import Array, DType
+
+
+@dataclass(frozen=True)
+class Lasso:
+    Phi: Array
+    Y: Array
+    lam: float
+
+
+def lasso(name: str, signals: int, dtype: DType, cache: Path, training: int) -> Lasso:
+    """`paper`, `gauss`, or `patch` and the side of a patch."""
+    if name.startswith("patch"):
+        side = int(name.removeprefix("patch"))
+        Phi, Y, lam = _learned(side, cache, training), _patches(side, signals, seed=1), 0.1
+    else:
+        length, atoms, active = {"paper": (256, 512, 5), "gauss": (203, 611, 6)}[name]
+        Phi, Y, lam = *_planted(length, atoms, active, signals), 0.03
+    return Lasso(Phi.astype(dtype), Y.astype(dtype), lam)
+
+
+def memory(patterns: int, length: int, queries: int, dtype: DType) -> tuple[Array, Array]:
+    """Random unit patterns, and some of them with 30% of their entries zeroed."""
+    rng = np.random.default_rng(0)
+    X = _unit_rows(rng.standard_normal((patterns, length), np.float32)).astype(dtype)
+    return X, X[rng.integers(patterns, size=queries)] * (rng.random((queries, length)) > 0.3)
+
+
+def _unit_rows(rows: Array) -> Array:
+    unit: Array = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return unit
+
+
+def _planted(length: int, atoms: int, active: int, signals: int) -> tuple[Array, Array]:
+    rng = np.random.default_rng(0)
+    Phi = pylca.dictionaries.gaussian(length, atoms, seed=rng)
+    support = np.argsort(rng.random((signals, atoms)), axis=1)[:, :active]
+    values = _unit_rows(rng.standard_normal((signals, active)))
+    clean = np.einsum("bk,bkm->bm", values, Phi.T[support])
+    return Phi, clean + 0.01 * rng.standard_normal(clean.shape)
+
+
+def _patches(side: int, count: int, seed: int) -> Array:
+    """Zero-mean, unit-norm patches of the photographs that matplotlib and scikit-learn ship."""
+    photographs = [load_sample_image("china.jpg"), load_sample_image("flower.jpg")]
+    photographs.append(image.imread(str(cbook.get_sample_data("grace_hopper.jpg", False))))
+    rng = np.random.default_rng(seed)
+    found = []
+    for photograph in photographs:
+        windows = sliding_window_view(photograph.mean(axis=2), (side, side))
+        rows, columns = (rng.integers(size, size=count) for size in windows.shape[:2])
+        found.append(windows[rows, columns].reshape(count, -1))
+    patches = rng.permutation(np.vstack(found))
+    patches -= patches.mean(axis=1, keepdims=True)
+    return _unit_rows(patches[patches.std(axis=1) > 1e-6][:count])
+
+
+def _learned(side: int, cache: Path, batches: int) -> Array:
+    """A four times overcomplete dictionary, learned by SPAMS on patches of its own."""
+    path = cache / f"patch{side}-{batches}.npy"
+    if not path.exists():
+        patches = np.asfortranarray(_patches(side, 50_000, seed=0).T, np.float32)
+        options = {"lambda1": 0.1, "iter": batches, "batchsize": 512, "verbose": False}
+        np.save(path, spams.trainDL(patches, K=4 * side**2, **options))
+    learned: Array = np.load(path)
+    return learned

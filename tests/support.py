@@ -1,0 +1,58 @@
+"""Assertions and problems that several test files use."""
+
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import pylca
+from tests import reference
+
+DEFAULT_TOL = {np.float32: 1e-4, np.float64: 1e-8}
+
+
+def assert_close(actual, expected, roundings=100, dtype=None):
+    """Equal to within some roundings of the largest entry."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    atol = roundings * np.finfo(dtype or actual.dtype).eps * np.abs(expected).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol, equal_nan=False)
+
+
+def assert_certified(Phi, Y, lam, solution, nonneg=False):
+    """The solution converged, and its objective and gap hold up against NumPy in float64."""
+    dtype = solution.codes.dtype.type
+    Phi, Y = np.asarray(Phi, dtype), np.atleast_2d(np.asarray(Y, dtype))
+    codes = np.atleast_2d(solution.codes)
+    assert np.all(solution.converged)
+    assert np.all(solution.gap <= DEFAULT_TOL[dtype])
+    assert not nonneg or codes.min() >= 0
+    primal = reference.objective(Phi, Y, codes, lam)
+    np.testing.assert_allclose(np.atleast_1d(solution.objective), primal, rtol=1e-9)
+    guesses = pylca.LCA(Phi, lam, nonneg=nonneg, dtype=np.float64).solve(Y).codes
+    dual = [reference.lower_bound(Phi, y, lam, a, nonneg) for y, a in zip(Y, guesses, strict=True)]
+    assert np.all(primal - dual <= (solution.gap + 1e-9) * primal)
+
+
+def problem(rng, length, atoms, signals, dtype, fraction=0.2):
+    """A Gaussian dictionary, normal signals, and λ as a fraction of the typical largest drive."""
+    Phi = pylca.dictionaries.gaussian(length, atoms, seed=rng, dtype=dtype)
+    Y = rng.standard_normal((signals, length)).astype(dtype)
+    return Phi, Y, fraction * float(np.abs(Y @ Phi).max(axis=1).mean())
+
+
+def noisy_memory(rng, patterns, length, queries, dtype, noise=0.3):
+    X = rng.standard_normal((patterns, length)).astype(dtype)
+    Q = X[np.arange(queries) % patterns] + noise * rng.standard_normal((queries, length))
+    return X, Q.astype(dtype)
+
+
+def run_python(code, *, check=True, **options):
+    """Runs code in a fresh interpreter that has NumPy and pylca imported."""
+    source = "import numpy as np, pylca\n" + textwrap.dedent(code)
+    done = subprocess.run(
+        [sys.executable, "-c", source], capture_output=True, text=True, timeout=120, **options
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
