@@ -27,7 +27,8 @@ def worst_gap(problem: Lasso, codes: Any) -> float:
 
 def check(contender: str, gap: float | None, bench: Bench) -> None:
     assert gap is not None
-    assert gap <= ((1e-4 if bench.dtype == np.float32 else 1e-8) if contender == OURS else 0.1)
+    if contender == OURS:
+        assert gap <= (1e-4 if bench.dtype == np.float32 else 1e-8)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -63,9 +63,9 @@ def test_duplicates_change_nothing(dtype, sign, fraction):
     net = pylca.LCA(Phi, lam, dtype=dtype)
     alone = certified(H, y, lam, dtype)
     assert net.solve(y).objective == pytest.approx(alone.objective, rel=DEFAULT_TOL[dtype])
-    codes = net.simulate(y, 300).codes
+    codes = net.simulate(y, 3000).codes
     assert codes.any()
-    assert_close(codes[:128], sign * codes[128:])
+    assert np.array_equal(codes[:128], sign * codes[128:])
 
 
 def test_two_tied_atoms_among_zeros(dtype, nonneg):

@@ -3,6 +3,7 @@
 
 #include "lca/drive.hpp"
 #include "lca/observer.hpp"
+#include "lca/sleep.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -16,14 +17,14 @@ class Simulator {
       : task_(task),
         pacer_(pacer),
         atoms_(task.dictionary.atoms),
-        rate_(T(task.rate)),
-        coupling_(T(Rescale(2 * task.dictionary.exponent)(task.rate))),
         input_(arena, atoms_, task.signals.count),
         residuals_(arena.take_rows<T>(task.signals.count, atoms_.length)),
         pulls_(arena.take_rows<T>(task.signals.count, atoms_.count)),
         ratios_(arena.take<double>(task.lam_start ? atoms_.count : 0)),
         combine_(arena, atoms_.length),
-        stepper_(arena, atoms_.count, Soft<T>(task.penalty.nonneg)),
+        stepper_(arena, atoms_.count, Soft<T>(task.penalty.nonneg), T(task.rate),
+                 T(Rescale(2 * task.dictionary.exponent)(task.rate))),
+        sleep_(arena, task.dictionary, stepper_),
         observer_(arena, task),
         writer_(arena, task.signals.count, atoms_.count),
         next_(Neurons<T>::take(arena, atoms_.count)) {
@@ -51,12 +52,10 @@ class Simulator {
       }
     }
     input_.compute(atoms_, task_.signals);
-    clear(pulls_[0], atoms_.count);
     for (Index row = 0; row < task_.signals.count; ++row) {
       Trajectory<T>& run = runs_[row];
       run.start(task_, row, input_.signals[row], input_.drives[row], input_.exponents[row]);
-      // A step with no drive and no leak only applies the activation.
-      stepper_(run.neurons, run.neurons, pulls_[0], {}, run.lam, 0, coupling_, Order::forwards);
+      stepper_.activate(run.neurons, wiring(run));
       observer_.begin(run, row);
     }
   }
@@ -86,8 +85,28 @@ class Simulator {
     Trajectory<T>& run = runs_[row];
     while (!run.finished && run.neurons.active_count <= crowded &&
            !pacer_.spend((run.neurons.active_count + 16) * (atoms_.count + 16))) {
-      step(row, run.drive, task_.dictionary.gram);
+      if (run.step >= run.next_nap) nap(run);
+      step(row, wiring(run));
     }
+  }
+
+  Wiring<T> wiring(const Trajectory<T>& run) const {
+    return {atoms_.count, run.drive, run.lam, task_.dictionary.gram};
+  }
+
+  // Goes no further than the next state that is recorded, is the last, or may meet the tolerance.
+  void nap(Trajectory<T>& run) {
+    constexpr Index kShortest = Sleep<T, Soft<T>>::kShortest;
+    const Index every = task_.history.frames ? task_.history.every : task_.steps + 1;
+    const Index steps = min(round_up(run.step, every), task_.steps) - run.step;
+    Index taken = 0;
+    if (steps >= 2 * kShortest && sleep_.possible()) {
+      taken = sleep_.nap(run.neurons, wiring(run), run.signal, steps, task_.tol * run.peak, pacer_);
+    }
+    run.step += taken;
+    pacer_.advance(taken);
+    // Failed tries get rarer, so that they never cost much.
+    if (steps && taken < kShortest) run.next_nap = run.step + min<Index>(4 + run.step / 8, 256);
   }
 
   void step_together(const Index* rows, Index count) {
@@ -105,22 +124,22 @@ class Simulator {
       }
     }
     input_.correlator(atoms_, residuals.view(), pulls_.slice(0, count));
-    for (Index i = 0; i < count; ++i) step(rows[i], pulls_[i], {});
+    for (Index i = 0; i < count; ++i)
+      step(rows[i], {atoms_.count, pulls_[i], runs_[rows[i]].lam, {}});
     pacer_.spend(count * (atoms_.count + 16) * (atoms_.length + 16));
   }
 
   // The increment out of a state is that state's residual. So a state that may be recorded or be
   // the last is kept beside its successor; the others are overwritten, which spares the cache.
-  PYLCA_INLINE void step(Index row, const T* drive, Rows<const T> gram) {
+  PYLCA_INLINE void step(Index row, const Wiring<T>& wiring) {
     Trajectory<T>& run = runs_[row];
     const History<T>& history = task_.history;
     const bool falling = run.step < Trajectory<T>::falling_steps(task_);
     const bool recorded = history.frames && run.step % history.every == 0;
     const bool kept = recorded || task_.tol >= 0 || run.step == task_.steps;
     if (falling) run.lower_lam(task_, ratios_);
-    const T increment =
-        stepper_(run.neurons, kept ? next_ : run.neurons, drive, gram, run.lam, rate_, coupling_,
-                 run.step % 2 ? Order::backwards : Order::forwards);
+    const T increment = stepper_.step(run.neurons, kept ? next_ : run.neurons, wiring,
+                                      run.step % 2 ? Order::backwards : Order::forwards);
     // Increments start near 1, so this is met long before they overflow.
     const bool exploded = !(increment < T(0x1p60));
     if (kept || exploded) {
@@ -145,12 +164,12 @@ class Simulator {
   const SimulateTask<T>& task_;
   Pacer& pacer_;
   Rows<const T> atoms_;
-  T rate_, coupling_;
   Drives<T> input_;
   Rows<T> residuals_, pulls_;
   double* ratios_;
   Combiner<T> combine_;
   Stepper<T, Soft<T>> stepper_;
+  Sleep<T, Soft<T>> sleep_;
   Observer<T> observer_;
   CodeWriter<T> writer_;
   Neurons<T> next_;

@@ -13,6 +13,9 @@ class Soft {
 
   PYLCA_INLINE Vec<T> leak(Vec<T> u, Vec<T> lam) const { return max(min(u, lam), lower_ - lam); }
 
+  // How far u is inside the dead zone; at most 0 if the neuron is active.
+  PYLCA_INLINE Vec<T> room(Vec<T> u, Vec<T> lam) const { return lam - max(u, lower_ - u); }
+
  private:
   T lower_;
 };

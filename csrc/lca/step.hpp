@@ -24,6 +24,19 @@ struct Neurons {
   PYLCA_INLINE T code(Index n) const {
     return state[n] == leak[n] ? 0 : (state[n] - leak[n]) + low[n];
   }
+
+  PYLCA_INLINE Vec<T> codes(Index n) const {
+    const Vec<T> above = load(state + n) - load(leak + n);
+    return above == 0 ? Vec<T>{} : above + load(low + n);
+  }
+};
+
+// What acts on `count` neurons. Without rows in `gram`, the drive includes the inhibition.
+template <class T>
+struct Wiring {
+  Index count;
+  const T *drive, *lam;
+  Rows<const T> gram;
 };
 
 // One bit for each lane of a vector.
@@ -36,30 +49,37 @@ using Flags = uint8_t;
 template <class T, class Activation>
 class Stepper {
  public:
-  Stepper(Arena& arena, Index neurons, Activation activation)
-      : count_(neurons),
-        activation_(activation),
-        flags_(arena.take<Flags>(flag_words() * kPerWord)) {}
+  const Activation activation;
+  const T rate, coupling;
 
-  // to.u = from.u + drive − rate·from.leak + Σ from.inhibition[i] · gram[from.active[i]].
-  // Without rows in `gram`, the drive must include the inhibition. Returns the largest |increment|.
-  // `out` may be `from` itself.
-  PYLCA_HOT T operator()(const Neurons<T> from, Neurons<T>& out, const T* drive, Rows<const T> gram,
-                         const T* lam, T rate, T coupling, Order order) const {
-    const Neurons<T> to = out;
-    const Activation activation = activation_;
+  Stepper(Arena& arena, Index most_neurons, Activation chosen, T dt_over_tau, T gram_scale)
+      : activation(chosen),
+        rate(dt_over_tau),
+        coupling(gram_scale),
+        flags_(arena.take<Flags>(flag_words(most_neurons) * kPerWord)) {}
+
+  // out.u = from.u + span · (drive − rate·from.leak + Σ from.inhibition[i] · gram[from.active[i]]).
+  // `out` may be `from` itself. Returns the largest magnitude of the term in brackets.
+  PYLCA_HOT T step(const Neurons<T>& in, Neurons<T>& out, const Wiring<T>& wiring,
+                   Order order = Order::forwards, T span = 1) const {
+    // Local copies, as the compiler must assume that any store changes the originals.
+    const Neurons<T> from = in, to = out;
+    const Activation own = activation;
+    const T *drive = wiring.drive, *lam = wiring.lam;
+    const T leak_rate = rate, scale = -coupling;
     Flags* flags = flags_;
-    const Index words = flag_words();
+    const Index words = flag_words(wiring.count);
     __builtin_memset(flags + (words - 1) * kPerWord, 0, sizeof(uint64_t));
     Vec<T> largest{};
     sweep(
-        listed_rows(gram, from.active), from.inhibition, gram.count ? from.active_count : 0, count_,
-        [=](Index n) { return load(drive + n) - rate * load(from.leak + n); },
+        listed_rows(wiring.gram, from.active), from.inhibition,
+        wiring.gram.count ? from.active_count : 0, wiring.count,
+        [=](Index n) { return load(drive + n) - leak_rate * load(from.leak + n); },
         [=, &largest](Index n, Vec<T> increment) {
           largest = max(largest, abs(increment));
-          const Vec<T> old = load(from.state + n), carried = increment + load(from.low + n);
+          const Vec<T> old = load(from.state + n), carried = span * increment + load(from.low + n);
           const Vec<T> state = old + carried;
-          const Vec<T> leak = activation.leak(state, load(lam + n));
+          const Vec<T> leak = own.leak(state, load(lam + n));
           store(to.state + n, state);
           store(to.low + n, carried - (state - old));
           store(to.leak + n, leak);
@@ -71,24 +91,29 @@ class Stepper {
     for (Index word = 0; word < words; ++word) {
       uint64_t bits;
       __builtin_memcpy(&bits, flags + word * kPerWord, sizeof bits);
-      for_each_bit(bits, [&](unsigned bit) {
-        const Index n = (word * kPerWord + bit / kFlagBits) * kLanes<T> + bit % kFlagBits;
+      for_each_bit(bits, [&](size_t bit) {
+        const size_t within =
+            kFlagBits == kLanes<T> ? bit : bit / kFlagBits * kLanes<T> + bit % kFlagBits;
+        const Index n = word * kPerWord * kLanes<T> + Index(within);
         to.active[active] = int32_t(n);
-        to.inhibition[active++] = -coupling * ((to.state[n] - to.leak[n]) + to.low[n]);
+        to.inhibition[active++] = scale * ((to.state[n] - to.leak[n]) + to.low[n]);
       });
     }
     out.active_count = active;
     return max_lanes(largest);
   }
 
+  // Brings the leaks and the active list up to date with the states.
+  void activate(Neurons<T>& neurons, const Wiring<T>& wiring) const {
+    step(neurons, neurons, {wiring.count, wiring.drive, wiring.lam, {}}, Order::forwards, 0);
+  }
+
  private:
-  static constexpr unsigned kFlagBits = 8 * sizeof(Flags);
+  static constexpr size_t kFlagBits = 8 * sizeof(Flags);
   static constexpr Index kPerWord = 64 / kFlagBits;
 
-  Index flag_words() const { return ceil_div(count_, kLanes<T> * kPerWord); }
+  static Index flag_words(Index neurons) { return ceil_div(neurons, kLanes<T> * kPerWord); }
 
-  Index count_;
-  Activation activation_;
   Flags* flags_;
 };
 

@@ -17,6 +17,7 @@ struct Trajectory {
   int exponent;
   double peak;  // what the residual is relative to
   Index step;
+  Index next_nap;          // the first step at which to try letting neurons sleep
   double first_objective;  // log2, as it may be out of range
   bool finished;
 
@@ -58,6 +59,7 @@ struct Trajectory {
     if (falling_steps(task)) __builtin_memcpy(falling_lam, task.lam_start, count * sizeof(double));
     set_lam(falling_steps(task) ? falling_lam : task.penalty.lam, count);
     step = 0;
+    next_nap = falling_steps(task);
     finished = false;
   }
 

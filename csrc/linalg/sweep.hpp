@@ -10,6 +10,7 @@ enum class Order { forwards, backwards };
 
 // For each vector offset n below `length`: finish(n, start(n) + Σ weight[i] · row(i)[n]).
 // Callers fuse their elementwise work into `start` and `finish`. Rows are read in whole vectors.
+// Every entry is summed in the same order, so equal columns give equal bits.
 // Repeated sweeps over the same rows should alternate their order: each then starts on the parts
 // that the last one left in cache.
 template <int Vectors = 8, class Sum, class RowAt, class Start, class Finish,
@@ -36,7 +37,7 @@ PYLCA_INLINE void sweep(RowAt row, const Sum* weight, Index count, Index length,
   }
   if constexpr (Vectors > 1) {
     if (end < length)
-      sweep<Vectors / 2>(row, weight, count, length, start, finish, order, prefetch, end);
+      sweep<max(Vectors - 2, 1)>(row, weight, count, length, start, finish, order, prefetch, end);
   }
 }
 
