@@ -43,7 +43,8 @@ struct Move {
   Index blocker;
 };
 
-// Linearly independent atoms with fixed signs. Arrays are by slot, and zero past `size`.
+// Linearly independent atoms with fixed signs. Arrays are by slot. From `size` to the end of
+// that vector of doubles they are zero, and `atoms` holds valid numbers.
 template <class T>
 struct ActiveSet {
   const Lasso<T>& problem;
@@ -71,9 +72,11 @@ struct ActiveSet {
         gradient(arena.take<double>(room)),
         direction(arena.take<double>(room)) {}
 
-  void reset() {
-    size = 0;
+  // Empties the set. The barriers are computed anew only if the units of λ have changed.
+  void reset(bool same_units) {
     factor.reset();
+    for (; size; --size) barriers[atoms[size - 1]] = barrier(problem, atoms[size - 1]);
+    if (same_units) return;
     const Lasso<T> lasso = problem;  // a local copy lets the loop vectorise
     const Index count = lasso.dictionary.atoms.count;
     T* __restrict out = barriers;
@@ -89,6 +92,7 @@ struct ActiveSet {
       const Vec<double> zero{};
       store(values + size, zero), store(norms + size, zero);
       store(lams + size, zero), store(signs + size, zero);
+      fill(atoms + size, kLanes<double>, atom);
     }
     factor.append(direction, squared_distance);
     atoms[size] = atom;

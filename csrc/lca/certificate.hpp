@@ -109,9 +109,11 @@ class Certifier {
     }
 
     // ½‖r − θ‖² + Σ (λ|a| − a·φᵀθ): every term is at least 0, so nothing large cancels.
-    const double misfit = sum_over<double>(atoms_.length, [&](Index k) {
-      return square(load(residual_ + k) - shrink * load(theta + k));
-    });
+    const double misfit = theta == residual_
+                              ? square(1 - shrink) * squared_theta
+                              : sum_over<double>(atoms_.length, [&](Index k) {
+                                  return square(load(residual_ + k) - shrink * load(theta + k));
+                                });
     const double slackness = sum_over<double>(set_.size, [&](Index i) {
       const Vec<double> code = load(codes + i);
       return abs(load(set_.lams + i) * abs(code) - shrink * code * load(set_.gradient + i));

@@ -75,20 +75,22 @@ bool warm_start(Oracle& oracle, ActiveSet<T>& set, SparseVector<T> code, Rescale
 // Returns false if there is no room.
 template <class T, class Oracle>
 bool descend(Oracle& oracle, ActiveSet<T>& set, Index limit, int64_t& iterations, Pacer& pacer) {
-  // Runners-up are tried before the next scan once a scan costs more than trying them. They enter
-  // only if the atoms before them have left most of their score, or they would soon leave again.
-  constexpr Index kCostlyScan = 2048;
-  constexpr double kScoreLeft = 0.7;
+  // Runners-up save scans. They enter only if the atoms before them have left much of their score,
+  // or they would soon leave again; after a few refusals a new scan is the better bet.
+  constexpr double kScoreLeft = 0.5;
+  constexpr int kMostRefusals = 3;
   for (bool stuck = false;; ++iterations) {
     Candidates<T> candidates = oracle.scan();
     if (stuck || iterations >= limit || pacer.spend(oracle.scan_cost())) return true;
     bool moved = false;
+    int refusals = 0;
     for (Candidate next = candidates.pop(); next.score > 0; next = candidates.pop()) {
       const Entry entry = admit(oracle, set, next.atom, moved ? kScoreLeft * next.score : 0);
       if (entry == Entry::out_of_room) return false;
       moved |= entry != Entry::refused;
       stuck = entry == Entry::stuck;
-      if (stuck || (moved && oracle.scan_cost() < kCostlyScan)) break;
+      refusals += entry == Entry::refused;
+      if (stuck || (moved && refusals >= kMostRefusals)) break;
     }
     if (!moved) return true;
   }

@@ -45,11 +45,18 @@ class GramOracle {
     const Rows<const T> gram = set_.problem.dictionary.gram;
     const T* column = gram.data + atom;
     const int32_t* atoms = set_.atoms;
-    double* overlaps = set_.gradient;
-    const Index size = set_.size;
-    if (size) store(overlaps + round_up(size, kLanes<double>) - kLanes<double>, Vec<double>{});
-    for (Index i = 0; i < size; ++i) overlaps[i] = column[atoms[i] * gram.stride];
-    return set_.problem.drive[atom] - dot(overlaps, set_.values, size);
+    __builtin_prefetch(gram[atom] + atom);
+    Vec<double> inhibition{};
+    for (Index i = 0; i < set_.size; i += kLanes<double>) {
+      Vec<double> overlaps{};
+      PYLCA_UNROLL
+      for (int lane = 0; lane < kLanes<double>; ++lane) {
+        overlaps[lane] = column[atoms[i + lane] * gram.stride];
+      }
+      store(set_.gradient + i, overlaps);
+      inhibition += overlaps * load(set_.values + i);
+    }
+    return set_.problem.drive[atom] - sum_lanes(inhibition);
   }
 
   PYLCA_INLINE Projection project(int32_t atom) {

@@ -28,7 +28,7 @@ class Solver {
 
   Report solve(const Drives<T>& input, Index row) {
     const Index length = task_.signals.length;
-    const int exponent = input.exponents[row];
+    const int exponent = exponent_ = input.exponents[row];
     copy_padded(signal_, input.signals[row], length);
     problem_.signal = signal_;
     problem_.signal_norm = __builtin_sqrt(dot(signal_, signal_, length));
@@ -57,7 +57,8 @@ class Solver {
   // Descends from `code`. Replaces it and the report, unless the result is worse.
   template <class Oracle>
   void attempt(Oracle& oracle, Index limit, Index row, SparseVector<T>& code, Report& report) {
-    set_.reset();
+    set_.reset(exponent_ == barrier_exponent_);
+    barrier_exponent_ = exponent_;
     bool room = true;
     if (code.count) {
       room = warm_start(oracle, set_, code, from_user_, pacer_);
@@ -109,6 +110,7 @@ class Solver {
   const SolveTask<T>& task_;
   Pacer& pacer_;
   Lasso<T> problem_;
+  int exponent_ = 0, barrier_exponent_ = INT32_MAX;
   Rescale from_user_, to_user_;
   double* signal_;
   T* correlations_;

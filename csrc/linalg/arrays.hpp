@@ -49,11 +49,13 @@ bool all_finite(const T* x, Index count) {
   return finite;
 }
 
-// Copies x into a padded array with its largest entry brought near 1, so that no product of it
+// Copies x into a padded array with its largest entry within 2^±8, so that no product of it
 // overflows or underflows. Returns the exponent that was taken out.
 template <class T>
 int copy_normalised(T* to, const T* x, Index count) {
-  const int exponent = exponent_of(largest_magnitude(x, count));
+  // Coarse steps give most vectors the same exponent, so what depends on it can be reused.
+  const int nearest = (exponent_of(largest_magnitude(x, count)) + 8) & -16;
+  const int exponent = clamp(nearest, -Traits<T>::kMaxExponent, Traits<T>::kMaxExponent);
   copy_padded(to, x, count, power_of_two<T>(-exponent));
   return exponent;
 }

@@ -17,7 +17,7 @@ class InverseFactor {
 
   void reset() { size_ = 0; }
 
-  // x = G⁻¹g; returns gᵀG⁻¹g. Both are zero-padded to a whole vector.
+  // x = G⁻¹g; returns gᵀG⁻¹g. g is finite, and x becomes zero, to the end of a vector.
   PYLCA_INLINE double solve(const double* __restrict g, double* __restrict x) const {
     Vec<double> energy{};
     const double* block = data_;
