@@ -76,7 +76,7 @@ class LCA:
 
         native = _native.Dictionary32 if self._dtype == FLOAT32 else _native.Dictionary64
         limit = total_memory() // 4 if self._gram_limit is None else self._gram_limit
-        gram = native.gram_bytes(atoms)
+        gram = native.cache_bytes(atoms, length)
         # One copy for the kernels, and at worst another on the way to it.
         size = 2 * atoms * (length + 32) * self._dtype.itemsize + (gram if gram <= limit else 0)
         require_memory(size, "Phi and its Gram matrix", "lower gram_limit, or use fewer atoms")

@@ -77,7 +77,7 @@ def test_the_gap_of_an_unfinished_solve_is_true(rng, dtype):
     Phi, Y, lam = problem(rng, 30, 70, 8, dtype, 0.05)
     net = pylca.LCA(Phi, lam)
     optimum = net.solve(Y).objective
-    for max_iter in 1, 5, 15:
+    for max_iter in 1, 2, 4:
         with pytest.warns(pylca.ConvergenceWarning, match="raise max_iter") as caught:
             solution = net.solve(Y, max_iter=max_iter)
         assert [warning.filename for warning in caught] == [__file__]
@@ -131,3 +131,24 @@ def test_lam_of_one_call_leaves_the_network_alone(rng, dtype):
     other = lam * rng.uniform(0.5, 2, 50)
     assert_certified(Phi, Y, other, net.solve(Y, lam=other))
     assert_certified(Phi, Y, lam, net.solve(Y))
+
+
+@pytest.mark.parametrize("nonneg", [False, True])
+@pytest.mark.parametrize("shape", [(96, 97), (131, 301), (257, 420)])
+def test_screening_in_16_bits_changes_no_answer(rng, dtype, shape, nonneg):
+    Phi, Y, lam = problem(rng, *shape, 45, dtype, 0.4)
+    Phi[:, :4] = np.eye(shape[0], 4) * [1, -1, 0, 1e-20]
+    Y[:2] = 5 * np.eye(2, shape[0])
+    norms = 10 ** rng.uniform(-2, 2, shape[1])
+    Phi, lam = Phi * norms.astype(dtype), lam * norms
+    for signals in Y, Y[-1]:
+        assert_certified(
+            Phi, signals, lam, pylca.LCA(Phi, lam, nonneg=nonneg).solve(signals), nonneg
+        )
+
+
+def test_atoms_closer_to_the_threshold_than_16_bits_resolve(rng):
+    Phi = np.linalg.qr(rng.standard_normal((128, 128)))[0]
+    drive = rng.choice([-1, 1], (40, 128)) * (1 + 1e-6 * rng.choice([-1, 1], (40, 128)))
+    solution = pylca.LCA(Phi, 1).solve(drive @ Phi.T, tol=1e-14)
+    np.testing.assert_allclose(solution.codes, reference.soft(drive, 1), rtol=0, atol=1e-13)

@@ -15,6 +15,7 @@ constexpr Kernels<T> kTable = {
     .panel = kPanel<T>,
     .all_finite = all_finite<T>,
     .largest_magnitude = largest_magnitude<T>,
+    .coarsen = kFastPairs ? coarsen<T> : nullptr,
     .correlate = correlate<T>,
     .solve = solve<T>,
     .simulate = simulate<T>,

@@ -11,6 +11,7 @@ struct Kernels {
   Index panel;  // vectors that the tiled products take at once
   bool (*all_finite)(const T* x, Index count);
   T (*largest_magnitude)(const T* x, Index count);
+  void (*coarsen)(const T* x, Index length, double norm, Pair* to);  // null if it does not pay
   Index (*correlate)(Rows<const T> stored, Rows<const T> vectors, Rows<T> out, Workspace);
 
   Index (*solve)(const SolveTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);

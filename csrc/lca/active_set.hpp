@@ -16,7 +16,9 @@ struct Lasso {
   double tol;
   const double* signal;  // zero-padded
   double signal_norm;
-  const T* drive;
+  const T* narrow_signal;
+  T* drive;            // Φᵀy
+  double drive_error;  // per unit of an atom's norm, beyond rounding
   Rescale lam_units;
 
   // The cap is far above any correlation.

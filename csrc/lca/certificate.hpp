@@ -65,7 +65,7 @@ class Certifier {
       const Vec<double> value = load(set_.values + i);
       return (roundings * abs(value) + abs(value - load(codes + i))) * load(set_.norms + i);
     });
-    return roundings * set_.problem.signal_norm + of_codes;
+    return roundings * set_.problem.signal_norm + of_codes + set_.problem.drive_error;
   }
 
   // Lists the inactive atoms whose correlation could exceed λ.

@@ -19,15 +19,17 @@ PYLCA_INLINE bool is_independent(const ActiveSet<T>& set, Projection projection)
 template <class T, class Oracle>
 PYLCA_INLINE Entry admit(Oracle& oracle, ActiveSet<T>& set, int32_t atom, double least_score) {
   const Lasso<T>& problem = set.problem;
-  const double correlation = oracle.examine(atom);
-  const double lam = problem.lam(atom);
-  double excess = problem.pull(correlation) - lam;
-  const double least = max(least_score, oracle.resolution()) * problem.dictionary.norms[atom];
-  if (!(excess > least + lam * (problem.margin() - 1) / 2)) return Entry::refused;
+  const double lam = problem.lam(atom), norm = problem.dictionary.norms[atom];
+  const double bar =
+      lam * (1 + problem.margin()) / 2 + max(least_score, oracle.resolution()) * norm;
+  double correlation = oracle.examine(atom);
+  if (!(problem.pull(correlation) + problem.drive_error * norm > bar)) return Entry::refused;
+  correlation += oracle.refine(atom);
+  if (!(problem.pull(correlation) > bar)) return Entry::refused;
   if (set.size == set.capacity && set.size < problem.rank_bound()) return Entry::out_of_room;
 
   const double sign = __builtin_copysign(1.0, correlation);
-  double value = 0;
+  double value = 0, excess = problem.pull(correlation) - lam;
   for (Entry failure = Entry::refused;; failure = Entry::stuck) {
     const Projection projection = oracle.project(atom);
     const bool independent = is_independent(set, projection);

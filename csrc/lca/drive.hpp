@@ -19,11 +19,17 @@ struct Drives {
         exponents(arena.take<int>(count)),
         correlator(arena, count, atoms.length) {}
 
-  void compute(Rows<const T> atoms, Rows<const T> given) {
+  void normalise(Rows<const T> given) const {
     for (Index i = 0; i < given.count; ++i) {
       exponents[i] = copy_normalised(signals[i], given[i], given.length);
     }
-    correlator(atoms, signals.view(), drives);
+  }
+
+  void correlate(Rows<const T> atoms) const { correlator(atoms, signals.view(), drives); }
+
+  void compute(Rows<const T> atoms, Rows<const T> given) const {
+    normalise(given);
+    correlate(atoms);
   }
 };
 

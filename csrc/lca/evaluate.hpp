@@ -71,7 +71,7 @@ Index fixed_point_states(const DictionaryView<T>& dictionary, Penalty penalty,
     residuals.exponents[i] = fit(signals[i], reader[i], penalty.lam).exponent;
     copy_padded(residuals.signals[i], fit.residual(), signals.length);
   }
-  residuals.correlator(dictionary.atoms, residuals.signals.view(), residuals.drives);
+  residuals.correlate(dictionary.atoms);
   for (Index i = 0; i < signals.count; ++i) {
     const Rescale user_units(residuals.exponents[i] + dictionary.exponent);
     for (Index n = 0; n < out.length; ++n) {

@@ -65,6 +65,8 @@ class ExactOracle {
         atoms_.length, [&](Index k) { return load_as<double>(row + k) * load(residual_ + k); });
   }
 
+  double refine(int32_t) const { return 0; }
+
   // Gram-Schmidt, twice: the second round restores the orthogonality that the first loses.
   Projection project(int32_t atom) {
     copy_padded(remainder_, atoms_[atom], atoms_.length);

@@ -40,9 +40,10 @@ class GramOracle {
     return candidates;
   }
 
-  // φᵀ(y − Φa). Must precede each project().
+  // φᵀ(y − Φa), to within the error of the drive. Must precede each project().
   PYLCA_INLINE double examine(int32_t atom) {
-    const Rows<const T> gram = set_.problem.dictionary.gram;
+    const Lasso<T>& problem = set_.problem;
+    const Rows<const T> gram = problem.dictionary.gram;
     const T* column = gram.data + atom;
     const int32_t* atoms = set_.atoms;
     __builtin_prefetch(gram[atom] + atom);
@@ -56,7 +57,17 @@ class GramOracle {
       store(set_.gradient + i, overlaps);
       inhibition += overlaps * load(set_.values + i);
     }
-    return set_.problem.drive[atom] - sum_lanes(inhibition);
+    return problem.drive[atom] - sum_lanes(inhibition);
+  }
+
+  // Makes a coarse drive exact, and returns the change.
+  PYLCA_INLINE double refine(int32_t atom) {
+    const Lasso<T>& problem = set_.problem;
+    if (problem.drive_error == 0) return 0;
+    const Rows<const T> atoms = problem.dictionary.atoms;
+    const double coarse = problem.drive[atom];
+    problem.drive[atom] = dot(atoms[atom], problem.narrow_signal, atoms.length);
+    return problem.drive[atom] - coarse;
   }
 
   PYLCA_INLINE Projection project(int32_t atom) {

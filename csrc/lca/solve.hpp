@@ -2,9 +2,9 @@
 #pragma once
 
 #include "lca/certificate.hpp"
+#include "lca/coarse_drive.hpp"
 #include "lca/codes.hpp"
 #include "lca/descent.hpp"
-#include "lca/drive.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -14,7 +14,8 @@ class Solver {
   Solver(Arena& arena, const SolveTask<T>& task, Pacer& pacer)
       : task_(task),
         pacer_(pacer),
-        problem_{task.dictionary, task.penalty, task.tol, nullptr, 0, nullptr, Rescale()},
+        problem_{task.dictionary, task.penalty, task.tol, nullptr,  0,
+                 nullptr,         nullptr,      0,        Rescale()},
         signal_(arena.take<double>(task.signals.length)),
         correlations_(arena.take<T>(task.dictionary.atoms.count)),
         rounded_(arena.take<double>(task.capacity)),
@@ -26,13 +27,15 @@ class Solver {
         init_(arena, task.init),
         writer_(arena, task.signals.count, task.capacity) {}
 
-  Report solve(const Drives<T>& input, Index row) {
+  // `drive` may be off by `drive_error` per unit of an atom's norm, and is overwritten.
+  Report solve(const Drives<T>& input, Index row, T* drive, double drive_error) {
     const Index length = task_.signals.length;
     const int exponent = exponent_ = input.exponents[row];
     copy_padded(signal_, input.signals[row], length);
     problem_.signal = signal_;
     problem_.signal_norm = __builtin_sqrt(dot(signal_, signal_, length));
-    problem_.drive = input.drives[row];
+    problem_.narrow_signal = input.signals[row];
+    problem_.drive = drive, problem_.drive_error = drive_error;
     problem_.lam_units = Rescale(-exponent - task_.dictionary.exponent);
     from_user_ = Rescale(task_.dictionary.exponent - exponent);
     to_user_ = Rescale(exponent - task_.dictionary.exponent);
@@ -43,6 +46,13 @@ class Solver {
       // Rounding in the Gram matrix can make the descent cycle; leave iterations for the rest.
       const Index limit = min(task_.max_iterations, 100 + 10 * problem_.rank_bound());
       attempt(fast_, limit, row, code, report);
+      // Now and then the error hides an atom that should have entered.
+      if (report.outcome == Outcome::out_of_precision && drive_error > 0) {
+        dots(every_row(task_.dictionary.atoms), task_.dictionary.atoms.count, input.signals[row],
+             length, drive);
+        problem_.drive_error = 0;
+        attempt(fast_, limit, row, code, report);
+      }
     }
     if (report.outcome == Outcome::out_of_precision && !pacer_.stopped()) {
       attempt(exact_, task_.max_iterations, row, code, report);
@@ -131,12 +141,17 @@ Index solve(const SolveTask<T>& task, SparseRows<T>& codes, Interrupt interrupt,
   Arena arena(workspace);
   Pacer pacer(interrupt, double(task.signals.count));
   Drives<T> input(arena, task.dictionary.atoms, task.signals.count);
+  const CoarseDriver<T> coarse(arena, task.dictionary, task.signals.count);
   Solver<T> solver(arena, task, pacer);
   if (arena.missing()) return arena.missing();
   codes = {};
-  input.compute(task.dictionary.atoms, task.signals);
+  input.normalise(task.signals);
+  const bool rough = coarse.compute(input, task.penalty.lam);
+  if (!rough) input.correlate(task.dictionary.atoms);
   for (Index row = 0; row < task.signals.count; ++row) {
-    task.reports[row] = solver.solve(input, row);
+    T* drive = input.drives[rough ? 0 : row];
+    if (rough) coarse.write(row, drive);
+    task.reports[row] = solver.solve(input, row, drive, rough ? coarse.error(row) : 0);
     if (task.reports[row].outcome == Outcome::out_of_room || pacer.stopped()) return 0;
     pacer.advance(1);
   }

@@ -13,6 +13,8 @@ struct DictionaryView {
   const double* norms;     // of the stored atoms
   const T* inverse_norms;  // zero-padded, and capped so that it is finite
   int exponent;
+  Rows<const Pair> coarse_atoms;  // their directions in 16 bits; may have no rows
+  const T* rounded_norms;         // zero-padded
 };
 
 struct Penalty {

@@ -20,7 +20,7 @@ PYLCA_INLINE void dots(RowAt row, Index count, const Sum* x, Index length, Sum* 
       prefetch.template consumed<sizeof sums>();
       PYLCA_UNROLL
       for (int lane = 0; lane < kRows; ++lane) {
-        sums[lane] += load_as<Sum>(row_of_lane(lane) + k) * part;
+        add_product(sums[lane], load_as<Sum>(row_of_lane(lane) + k), part);
       }
     }
     return sum_each(sums);

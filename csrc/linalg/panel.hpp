@@ -70,8 +70,8 @@ PYLCA_INLINE void tile(const T* a, Index across, Index along, Index first, const
     PYLCA_UNROLL
     for (int i = 0; i < Height; ++i) {
       const Vec<T> factor = splat(a[i * across]);
-      lefts[i] += factor * left;
-      rights[i] += factor * right;
+      add_product(lefts[i], factor, left);
+      add_product(rights[i], factor, right);
     }
   }
   finish(first, 0, lefts);

@@ -177,7 +177,7 @@ struct DictionaryBinding {
   static void bind(py::module_& module, const char* name) {
     py::class_<Self>(module, name)
         .def(py::init(&create))
-        .def_static("gram_bytes", &Self::gram_bytes)
+        .def_static("cache_bytes", &Self::cache_bytes)
         .def_property_readonly("exponent", [](const Self& self) { return self.view().exponent; })
         .def_property_readonly(
             "atoms",

@@ -17,6 +17,9 @@ namespace pylca {
 
 using Index = ptrdiff_t;
 
+// Two signed 16-bit entries of a vector.
+using Pair = uint32_t;
+
 inline constexpr Index kCacheLine = 64;
 // Elements in the widest vector. A "padded" array extends to a multiple of this.
 inline constexpr Index kPad = 16;
@@ -24,5 +27,6 @@ inline constexpr Index kPad = 16;
 PYLCA_INLINE constexpr Index ceil_div(Index n, Index step) { return (n + step - 1) / step; }
 PYLCA_INLINE constexpr Index round_up(Index n, Index step) { return ceil_div(n, step) * step; }
 PYLCA_INLINE constexpr Index padded(Index n) { return round_up(n, kPad); }
+PYLCA_INLINE constexpr Index pair_count(Index n) { return padded(n) / 2; }
 
 }  // namespace pylca

@@ -87,6 +87,33 @@ PYLCA_INLINE Vec<double> max(Vec<double> a, Vec<double> b) { return _mm256_max_p
 PYLCA_INLINE Vec<double> min(Vec<double> a, Vec<double> b) { return _mm256_min_pd(a, b); }
 #endif
 
+template <class V>
+PYLCA_INLINE void add_product(V& sum, V a, V b) {
+  sum += a * b;
+}
+
+// Each lane gains the dot product of its two pairs.
+PYLCA_INLINE void add_product(Vec<Pair>& sum, Vec<Pair> a, Vec<Pair> b) {
+#if defined(__AVX512BW__) && PYLCA_VECTOR_BYTES == 64
+  sum += Vec<Pair>(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+#elif defined(__AVX2__) && PYLCA_VECTOR_BYTES == 32
+  sum += Vec<Pair>(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+#elif defined(__SSE2__) && PYLCA_VECTOR_BYTES == 16
+  sum += Vec<Pair>(_mm_madd_epi16(__m128i(a), __m128i(b)));
+#else
+  using Signed = Vec<int32_t>;
+  sum += Vec<Pair>((Signed(a << 16) >> 16) * (Signed(b << 16) >> 16) +
+                   (Signed(a) >> 16) * (Signed(b) >> 16));
+#endif
+}
+
+// Whether that is faster than float32. NEON has no such instruction.
+#if defined(__x86_64__)
+inline constexpr bool kFastPairs = true;
+#else
+inline constexpr bool kFastPairs = false;
+#endif
+
 // Bit i is set where lane i of a comparison is true.
 template <class Comparison>
 PYLCA_INLINE unsigned true_lanes(Comparison holds) {
