@@ -49,6 +49,10 @@ def codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[Codes, int, 
     if type(value) is np.ndarray or not scipy.sparse.issparse(value):
         dense, batched = rows(value, atoms, dtype, name)
         return dense, len(dense), batched
+    return _sparse_codes(value, atoms, dtype, name)
+
+
+def _sparse_codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[SparseRows, int, bool]:
     check_shape(value.shape, atoms, name)
     batched = value.ndim == 2
     matrix = scipy.sparse.csr_array(value if batched else value.reshape(1, -1), copy=True)

@@ -23,7 +23,8 @@ def number(value: Any, name: str, *, positive: bool = False) -> float:
     if not (0 < value < math.inf or (value == 0 and not positive)):
         bound = "above 0" if positive else "at least 0"
         raise ValueError(f"{name} must be finite and {bound}, not {value}")
-    return value
+    checked: float = value
+    return checked
 
 
 def count(value: Any, name: str, least: int = 1) -> int:
