@@ -48,11 +48,15 @@ def noisy_memory(rng, patterns, length, queries, dtype, noise=0.3):
     return X, Q.astype(dtype)
 
 
-def run_python(code, *, check=True, **options):
+def run_python(code, *, check=True, flags=(), preamble="import numpy as np, pylca", **options):
     """Runs code in a fresh interpreter that has NumPy and pylca imported."""
-    source = "import numpy as np, pylca\n" + textwrap.dedent(code)
+    source = f"{preamble}\n" + textwrap.dedent(code)
     done = subprocess.run(
-        [sys.executable, "-c", source], capture_output=True, text=True, timeout=120, **options
+        [sys.executable, *flags, "-c", source],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        **options,
     )
     assert not check or done.returncode == 0, done.stderr
     return done

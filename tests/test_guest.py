@@ -1,0 +1,212 @@
+"""pylca among other code: threads, signals, fork, the floating-point unit and memory."""
+
+import ctypes
+import ctypes.util
+import os
+import platform
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import pylca
+from pylca import _native
+from tests.support import noisy_memory, problem, run_python
+
+needs_openmp = pytest.mark.skipif(not _native.OPENMP, reason="built without OpenMP")
+
+
+def everything(dtype, threads=None):
+    rng = np.random.default_rng(5)
+    Phi, Y, lam = problem(rng, 100, 200, 150, dtype, 0.3)
+    net = pylca.LCA(Phi, lam, threads=threads)
+    solution = net.solve(Y, threads=threads)
+    results = [solution.codes, solution.states, solution.gap, net.lam_max(Y, threads=threads)]
+    results += [net.simulate(Y, 60, lam=share * lam, threads=threads).states for share in (0.05, 1)]
+    results.append(net.reconstruct(solution.sparse, threads=threads))
+    for patterns, queries, offset in (60_000, 1, 0), (9_000, 20, 50), (300, 900, 0):
+        X, Q = (array + offset for array in noisy_memory(rng, patterns, 12, queries, dtype))
+        memory = pylca.Hopfield(X, 3, threads=threads)
+        result = memory.retrieve(Q, tol=1e-2, threads=threads)
+        results += [memory.step(Q, threads=threads), result.states, result.energy]
+    return [result.tobytes() for result in results]
+
+
+def test_any_number_of_threads_gives_the_same_bits(isa, dtype):
+    alone = everything(dtype, 1)
+    for threads in 2, 3, 10**9:
+        assert everything(dtype, threads) == alone
+
+
+def test_many_threads_may_call_one_network(rng):
+    Phi, Y, lam = problem(rng, 30, 90, 200, np.float32)
+    net, memory = pylca.LCA(Phi, lam), pylca.Hopfield(Y, 1)
+
+    def work(_):
+        results = net.simulate(Y, 30).codes, net.solve(Y).codes, memory.retrieve(Y).states
+        return [result.tobytes() for result in results]
+
+    with ThreadPoolExecutor(6) as pool:
+        first, *others = pool.map(work, range(18))
+    assert all(other == first for other in others)
+    assert first == work(0)
+
+
+def long_calls():
+    rng = np.random.default_rng(6)
+    Phi, Y, lam = problem(rng, 64, 128, 64, np.float32)
+    net = pylca.LCA(Phi, lam)
+    X = rng.standard_normal((200_000, 16), np.float32)
+    large = rng.standard_normal((1500, 8000), np.float32)
+    return {
+        "gram": lambda: pylca.LCA(np.tile(large, (8, 1)), 1),
+        "solve": lambda: pylca.LCA(large, 1e-3, gram_limit=0).solve(large[:, :2].T + 1),
+        "simulate": lambda: net.simulate(Y[0], 10**12),
+        "simulate dense": lambda: net.simulate(Y, 10**12, lam=0),
+        # The calling thread finishes the first row at once, and then only waits.
+        "simulate elsewhere": lambda: net.simulate(Y[:2] * [[0], [1]], 10**12, dt=1e-9, tol=0),
+        "step": lambda: pylca.Hopfield(X, 1).step(X),
+        "energy": lambda: pylca.Hopfield(X, 1).energy(X),
+        "retrieve": lambda: pylca.Hopfield([[1.0], [-1.0]], 1).retrieve(
+            [1.0], tol=0, max_iter=10**12
+        ),
+    }
+
+
+@pytest.mark.parametrize("name", list(long_calls()))
+def test_ctrl_c_ends_a_long_call(name):
+    # Each would take from many seconds to days. The timer also needs the GIL to fire at all.
+    call = long_calls()[name]
+    timer = threading.Timer(0.6, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            call()
+    finally:
+        timer.cancel()
+    assert "pylca" in str(caught.traceback[-1].path)
+    assert pylca.LCA([[1.0]], 1).solve([3.0]).codes == 2
+
+
+@needs_openmp
+def test_a_forked_child_can_use_threads():
+    run_python("""
+        import os
+        X = np.random.default_rng(0).standard_normal((3000, 16))
+        memory = pylca.Hopfield(X, 1)
+        expected = memory.step(X, threads=2)
+        if child := os.fork():
+            assert os.waitpid(child, 0)[1] == 0
+            assert np.array_equal(memory.step(X, threads=2), expected)
+        else:
+            os._exit(not np.array_equal(memory.step(X, threads=2), expected))
+    """)
+
+
+def test_python_can_exit_while_a_daemon_thread_computes():
+    run_python("""
+        import threading, time
+        net = pylca.LCA(np.eye(64), 0.1)
+        forever = lambda: net.simulate(np.ones((4, 64)), 10**12)
+        threading.Thread(target=forever, daemon=True).start()
+
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        import sys
+        sys.slow_exit = SlowExit()
+        time.sleep(0.2)
+    """)
+
+
+@needs_openmp
+@pytest.mark.parametrize("threads", [1, 3])
+def test_thread_limits_are_obeyed(threads):
+    with threadpool_limits(threads, user_api="openmp"):
+        assert _native.default_threads() == threads
+    done = run_python(
+        """
+        import psutil
+        X = np.ones((3000, 16))
+        before = psutil.Process().num_threads()
+        pylca.Hopfield(X, 1).step(X)
+        print(1 + psutil.Process().num_threads() - before)
+        """,
+        env={**os.environ, "OMP_NUM_THREADS": str(threads)},
+    )
+    assert int(done.stdout) == threads
+
+
+def test_the_rounding_mode_is_kept_and_does_not_matter(rng):
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    toward_zero = {"x86_64": 0xC00}.get(platform.machine(), 0xC00000)
+    Phi, Y, lam = problem(rng, 30, 90, 50, np.float32)
+    net, memory = pylca.LCA(Phi, lam), pylca.Hopfield(Y, 0.1)
+
+    def results():
+        arrays = net.solve(Y).codes, net.simulate(Y, 50, dt=0.125).states, memory.step(Y)
+        return [array.tobytes() for array in arrays]
+
+    expected = results()
+    one, small, tiny = 1.0, 0.75 * 2.0**-52, 2.0**-1022
+    assert tiny / 4 > 0  # subnormal numbers are not flushed
+    assert libm.fesetround(toward_zero) == 0
+    try:
+        actual = results()
+        assert one + small == one
+    finally:
+        libm.fesetround(0)
+    assert one + small > one
+    assert actual == expected
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan holds freed memory")
+def test_memory_stays_flat():
+    done = run_python("""
+        import psutil
+        Phi = pylca.dictionaries.gaussian(8, 16, seed=0)
+        net, memory, y = pylca.LCA(Phi, 0.1), pylca.Hopfield(Phi.T, 9), Phi[:, 3].copy()
+        sizes = []
+        for calls in 5_000, 100_000:
+            for _ in range(calls):
+                net.solve(y).states, net.simulate(y, 3), memory.retrieve(y).energy
+            sizes.append(psutil.Process().memory_info().rss)
+        print(sizes[1] - sizes[0])
+    """)
+    assert int(done.stdout) < 1_000_000
+
+
+def test_progress_shows_when_asked_for_and_otherwise_only_to_a_person(capsys, monkeypatch):
+    net = pylca.LCA(np.eye(4), 0.1)
+    net.solve(np.ones(4), progress=True)
+    assert "100%" in capsys.readouterr().err
+    assert pylca._run.DEFAULT.open_bar() is None
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    net.solve(np.ones(4), progress=False)
+    bar = pylca._run.DEFAULT.open_bar()
+    bar.show(0.25)
+    assert not capsys.readouterr().err
+    later = time.time() + 3
+    monkeypatch.setattr(bar._bar, "_time", lambda: later)
+    bar.show(0.5)
+    assert "50%" in capsys.readouterr().err
+    bar.close(False)
+
+
+def test_progress_rises_within_a_single_long_signal(monkeypatch):
+    seen = []
+
+    def show(self, done):
+        seen.append(done)
+        if len(seen) == 3:
+            raise RuntimeError("enough")
+
+    monkeypatch.setattr(pylca._run.ProgressBar, "show", show)
+    with pytest.raises(RuntimeError, match="enough"):
+        pylca.LCA(np.eye(4), 0.1).simulate(np.ones(4), 10**12, progress=True)
+    assert 0 < seen[0] < seen[1] < seen[2] < 1
