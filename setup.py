@@ -3,8 +3,10 @@
 Environment:
     PYLCA_OPENMP=0          build without threads (the default on macOS, whose Clang has no OpenMP)
     PYLCA_EMULATE_AVX512=1  add the AVX-512 vector width, compiled for AVX2, to test its lane logic
+    PYLCA_OPTIMIZE=-O1      replace -O3, which is slow to compile under the sanitizers
 """
 
+import copy
 import os
 import platform
 import sys
@@ -20,6 +22,7 @@ EMULATE_AVX512 = os.environ.get("PYLCA_EMULATE_AVX512") == "1"
 
 COMMON = [
     "-std=c++20",
+    os.environ.get("PYLCA_OPTIMIZE", "-O3"),
     "-fvisibility=hidden",
     "-Wall",
     "-Wextra",
@@ -27,7 +30,7 @@ COMMON = [
     pybind11.get_include(),
 ]
 # Python's own flags may hold -fwrapv, which keeps loops from being optimised.
-KERNEL = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
+KERNEL = ["-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
 THREADS = ["-fopenmp"] if OPENMP else []
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
@@ -60,20 +63,13 @@ class BuildWithKernels(build_ext):
                 include_dirs=["csrc"],
                 extra_postargs=[*COMMON, *debug, *flags],
             )
-            return compiled
+            return str(compiled)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(compile_unit, units))
-        super().build_extension(
-            Extension(
-                ext.name,
-                sources=[],
-                extra_objects=objects,
-                depends=objects,
-                extra_link_args=THREADS,
-                language="c++",
-            )
-        )
+        linked = copy.copy(ext)
+        linked.sources, linked.extra_objects, linked.depends = [], objects, objects
+        super().build_extension(linked)
 
 
 setup(
@@ -81,6 +77,8 @@ setup(
         Extension(
             "pylca._native",
             ["csrc/python/module.cpp", "csrc/engine/job.cpp", "csrc/engine/dispatch.cpp"],
+            extra_link_args=THREADS,
+            language="c++",
         )
     ],
     cmdclass={"build_ext": BuildWithKernels},
