@@ -81,6 +81,8 @@ def long_calls():
 def test_ctrl_c_ends_a_long_call(name):
     # Each would take from many seconds to days. The timer also needs the GIL to fire at all.
     call = long_calls()[name]
+    # A shell starts background jobs with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.6, os.kill, (os.getpid(), signal.SIGINT))
     timer.start()
     try:
@@ -88,6 +90,7 @@ def test_ctrl_c_ends_a_long_call(name):
             call()
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, previous)
     assert "pylca" in str(caught.traceback[-1].path)
     assert pylca.LCA([[1.0]], 1).solve([3.0]).codes == 2
 
