@@ -63,7 +63,7 @@ def long_calls():
     X = rng.standard_normal((200_000, 16), np.float32)
     large = rng.standard_normal((1500, 8000), np.float32)
     return {
-        "gram": lambda: pylca.LCA(np.tile(large, (8, 1)), 1),
+        "gram": lambda: pylca.LCA(np.zeros((20_000, 4000), np.float32).T, 1),
         "solve": lambda: pylca.LCA(large, 1e-3, gram_limit=0).solve(large[:, :2].T + 1),
         "simulate": lambda: net.simulate(Y[0], 10**12),
         "simulate dense": lambda: net.simulate(Y, 10**12, lam=0),
@@ -91,7 +91,7 @@ def test_ctrl_c_ends_a_long_call(name):
     finally:
         timer.cancel()
         signal.signal(signal.SIGINT, previous)
-    assert "pylca" in str(caught.traceback[-1].path)
+    assert any(frame.path.parent.name == "pylca" for frame in caught.traceback[1:])
     assert pylca.LCA([[1.0]], 1).solve([3.0]).codes == 2
 
 
