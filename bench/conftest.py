@@ -55,8 +55,9 @@ class Bench:
         """Enters a contender in a race; returns its error. `per` divides the time of one call."""
         # The threads of the previous contender's BLAS or OpenMP are still spinning.
         time.sleep(0 if self.tiny else 0.5)
+        answer = call()  # this may compile
         start = time.perf_counter()
-        answer = call()
+        call()
         once = time.perf_counter() - start
         rounds = 1 if self.tiny else int(np.clip(2 / once, 3, 1000))
         self.benchmark.group = race

@@ -41,7 +41,7 @@ class Race:
             return "incomplete"
         rival = min(limits or others, key=lambda entry: entry.seconds)
         ratio = rival.seconds / ours[0].seconds
-        form = "{:.0%}" if limits else "{:.1f}x"
+        form = "{:.0%}" if limits or self.target < 1 else "{:.1f}x"
         outcome = "met" if ratio >= self.target else "MISSED"
         return (
             f"{form.format(ratio)} {rival.contender}; target {form.format(self.target)} {outcome}"

@@ -4,7 +4,10 @@
 network for softmax retrieval.
 """
 
+from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
+from types import ModuleType as _ModuleType
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _find_spec("pylca._native") is None:
     raise ImportError(
@@ -20,12 +23,23 @@ from pylca._hopfield import Hopfield
 from pylca._hopfield_results import Retrieval
 from pylca._lca import LCA
 from pylca._lca_results import Simulation, Solution
-from pylca.activations import Soft
+from pylca.activations import MCP, SCAD, ElasticNet, Garrote, Group, Hard, LogSum, Soft
+
+if _TYPE_CHECKING:
+    from pylca import analysis as analysis
+    from pylca import jit as jit
 
 __all__ = [
     "LCA",
+    "MCP",
+    "SCAD",
     "ConvergenceWarning",
+    "ElasticNet",
+    "Garrote",
+    "Group",
+    "Hard",
     "Hopfield",
+    "LogSum",
     "Retrieval",
     "Simulation",
     "Soft",
@@ -36,3 +50,10 @@ __all__ = [
     "dictionaries",
     "show_config",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    # These load Numba or much of SciPy, so they wait until they are used.
+    if name in ("analysis", "jit"):
+        return _import_module(f"pylca.{name}")
+    raise AttributeError(f"module 'pylca' has no attribute {name!r}")

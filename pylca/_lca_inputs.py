@@ -26,22 +26,24 @@ def weights(value: Any, atoms: int, name: str) -> Array:
         raise ValueError(
             f"{name} must be a number or one per atom, ({atoms},), not of shape {array.shape}"
         )
-    array = contiguous(array, FLOAT64, name).copy()
+    return checked_weights(contiguous(array, FLOAT64, name).copy(), name)
+
+
+def checked_weights(array: Array, name: str) -> Array:
     bad = ~((array >= 0) & (array < np.inf))
     if bad.any():
-        atom = bad.argmax()
-        raise ValueError(f"{name} must be finite and at least 0, not {array[atom]} at atom {atom}")
+        at = bad.argmax()
+        where = f" at atom {at}" if array.ndim == 1 else ""
+        raise ValueError(f"{name} must be finite and at least 0, not {array.flat[at]}{where}")
     return array
 
 
-def starting_weights(value: Any, lam: Array) -> Array:
-    start = weights(value, len(lam), "lam_start")
+def check_fall(start: Array, lam: Array) -> None:
     # Allow for a float32 copy of the same number.
     if (start < lam * (1 - 1e-6)).any():
         raise ValueError("lam_start must be at least lam, since λ falls from one to the other")
     if start.any() and not lam.any():
         raise ValueError("lam_start needs lam > 0: a geometric fall never reaches 0")
-    return start
 
 
 def codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[Codes, int, bool]:

@@ -11,6 +11,7 @@ from pylca import _native
 from pylca._arrays import Array, read_only
 from pylca._budget import require_memory
 from pylca._lca_inputs import densify
+from pylca._penalty import Penalty
 from pylca._result import Result
 from pylca._run import Run
 
@@ -43,7 +44,7 @@ class _Coding(Result):
 
     @property
     def objective(self) -> Any:
-        """½‖y − Φa‖² + Σ λₙ|aₙ| for each signal, in float64."""
+        """½‖y − Φa‖² + Σ λₙC(aₙ) for each signal, in float64."""
         return self._by_row(self._reports["objective"])
 
     @property
@@ -71,7 +72,7 @@ class Solution(_Coding):
 
     _network: "LCA"
     _signals: Array
-    _lam: Array
+    _penalty: Penalty
     _run: Run
 
     @property
@@ -82,7 +83,10 @@ class Solution(_Coding):
 
     @property
     def gap(self) -> Any:
-        """(primal − dual)/primal: no code has an objective below `objective`·(1 − `gap`)."""
+        """(primal − dual)/primal: no code has an objective below `objective`·(1 − `gap`).
+
+        It is NaN if the cost is not convex.
+        """
         return self._by_row(self._reports["gap"])
 
     @property
@@ -92,21 +96,21 @@ class Solution(_Coding):
 
     @property
     def converged(self) -> Any:
-        """Whether `gap` ≤ `tol`, or the objective is 0 to rounding."""
+        """Whether `gap` ≤ `tol` (without a gap, `residual`), or the objective is 0 to rounding."""
         return self._by_row(self._reports["outcome"] == _native.CONVERGED)
 
     @cached_property
     def _dense_states(self) -> Array:
         self._require_dense("states")
-        network = self._network
-        return network._dictionary.fixed_point_states(
-            self._signals, self._sparse, self._lam, network.nonneg, self._run
+        return self._network._dictionary.fixed_point_states(
+            self._signals, self._sparse, self._penalty.native, self._run
         )
 
     def __repr__(self) -> str:
+        measure = "gap" if self._penalty.convex else "residual"
         return self._summary(
             converged=f"{np.sum(self.converged)}/{len(self._reports)}",
-            worst_gap=f"{self._reports['gap'].max(initial=0):.1e}",
+            **{f"worst_{measure}": f"{self._reports[measure].max(initial=0):.1e}"},
         )
 
 

@@ -15,6 +15,8 @@ _Coding: TypeAlias = tuple[_Sparse, Array, int, Array]
 CONVERGED: int
 OUT_OF_ITERATIONS: int
 OUT_OF_PRECISION: int
+NO_FIXED_POINT: int
+NOT_A_NUMBER: int
 OVERFLOWED: int
 DIVERGED: int
 COMPILER: str
@@ -24,6 +26,28 @@ def default_threads() -> int: ...
 def instruction_sets() -> dict[str, bool]: ...
 def instruction_set() -> str: ...
 def select_instruction_set(name: str, /) -> None: ...
+
+class Activation:
+    @staticmethod
+    def built_in(name: str, parameter: float, /) -> Activation: ...
+    @staticmethod
+    def compiled(activate: int, cost: int, /) -> Activation:
+        """From the addresses of C functions, which must outlive it; `cost` may be 0."""
+    def activate(self, u: Array, lam: Array, run: Run, /) -> Array: ...
+    def cost(self, a: Array, lam: Array, run: Run, /) -> Array: ...
+
+class Penalty:
+    def __init__(
+        self,
+        activation: Activation,
+        lam: Array,
+        nonneg: bool,
+        convex: bool,
+        slope: float,
+        labels: Array | None,
+        run: Run,
+        /,
+    ) -> None: ...
 
 @type_check_only
 class Dictionary:
@@ -37,8 +61,7 @@ class Dictionary:
     def solve(
         self,
         signals: Array,
-        lam: Array,
-        nonneg: bool,
+        penalty: Penalty,
         init: _Codes | None,
         tol: float,
         max_iter: int,
@@ -48,8 +71,7 @@ class Dictionary:
     def simulate(
         self,
         signals: Array,
-        lam: Array,
-        nonneg: bool,
+        penalty: Penalty,
         lam_start: Array | None,
         start: Array | None,
         steps: int,
@@ -61,11 +83,11 @@ class Dictionary:
         run: Run,
         /,
     ) -> _Coding: ...
-    def lam_max(self, signals: Array, nonneg: bool, run: Run, /) -> Array: ...
-    def objective(self, signals: Array, codes: _Codes, lam: Array, run: Run, /) -> Array: ...
+    def lam_max(self, signals: Array, penalty: Penalty, run: Run, /) -> Array: ...
+    def objective(self, signals: Array, codes: _Codes, penalty: Penalty, run: Run, /) -> Array: ...
     def reconstruct(self, codes: _Codes, count: int, run: Run, /) -> Array: ...
     def fixed_point_states(
-        self, signals: Array, codes: _Codes, lam: Array, nonneg: bool, run: Run, /
+        self, signals: Array, codes: _Codes, penalty: Penalty, run: Run, /
     ) -> Array: ...
 
 class Dictionary32(Dictionary): ...

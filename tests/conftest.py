@@ -20,6 +20,11 @@ def dtype(request):
     return request.param
 
 
+@pytest.fixture(params=[False, True], ids=["signed", "nonneg"])
+def nonneg(request):
+    return request.param
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(20)

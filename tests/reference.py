@@ -23,8 +23,8 @@ def velocity(Phi, Y, u, a):
     return (Y - a @ Phi.T) @ Phi - u + a
 
 
-def euler(Phi, Y, lam, steps, rate, *, nonneg=False, u0=None, lam_start=None):
-    """The states and codes at steps 0 to `steps`, time first."""
+def euler(Phi, Y, lam, steps, rate, *, nonneg=False, u0=None, lam_start=None, T=None):
+    """The states and codes at steps 0 to `steps`, time first. T(u, λ) replaces `soft`."""
     Phi, Y = f64(Phi, Y)
     u = np.zeros_like(Y @ Phi) + (0 if u0 is None else np.asarray(u0, np.float64))
     states, codes = [], []
@@ -32,7 +32,7 @@ def euler(Phi, Y, lam, steps, rate, *, nonneg=False, u0=None, lam_start=None):
         threshold = lam
         if lam_start is not None and step < steps // 2:
             threshold = lam_start * (lam / lam_start) ** (step / (steps // 2))
-        a = soft(u, threshold, nonneg)
+        a = T(u, threshold) if T else soft(u, threshold, nonneg)
         states.append(u)
         codes.append(a)
         u = u + rate * velocity(Phi, Y, u, a)
@@ -86,3 +86,54 @@ def hopfield_energy(X, Q, beta):
         + 0.5 * np.sum(Q**2, axis=-1)
         + 0.5 * np.sum(X**2, axis=-1).max()
     )
+
+
+def activation(kind, u, lam, nonneg=False):
+    """T(u) for a built-in activation, by the textbook's cases."""
+    u = np.maximum(u, 0.0) if nonneg else np.asarray(u, np.float64)
+    x, name = np.abs(u), type(kind).__name__
+    shrunk = np.maximum(x - lam, 0)
+    with np.errstate(all="ignore"):
+        if name == "Group":
+            together = kind.groups[:, None] == kind.groups
+            return u * np.nan_to_num(np.maximum(1 - lam / np.sqrt(u**2 @ together), 0))
+        if name == "ElasticNet":
+            shrunk = shrunk / (1 + kind.l2)
+        elif name == "SCAD":
+            middle = ((kind.kappa - 1) * x - kind.kappa * lam) / (kind.kappa - 2)
+            shrunk = np.where(x <= 2 * lam, shrunk, np.where(x <= kind.kappa * lam, middle, x))
+        elif name == "MCP":
+            shrunk = np.where(x <= kind.gamma * lam, shrunk * kind.gamma / (kind.gamma - 1), x)
+        elif name == "Garrote":
+            shrunk = np.where(x > lam, x - lam**2 / x, 0)
+        elif name == "LogSum":
+            root = (x - kind.s + np.sqrt((x + kind.s) ** 2 - 4 * lam * kind.s)) / 2
+            lower = (root - x) ** 2 / 2 + lam * kind.s * np.log1p(root / kind.s) < x**2 / 2
+            shrunk = np.where((root > 0) & ((lam < kind.s) | lower), root, 0)
+        elif name == "Hard":
+            shrunk = np.where(x > lam, x, 0)
+    return np.sign(u) * shrunk
+
+
+def huber(u, lam):
+    """The activation of λ times a cost that is a²/(2·0.1) up to 0.1 and linear beyond."""
+    return u - max(min(u * lam / (0.1 + lam), lam), -lam)
+
+
+def huber_cost(a, lam):
+    return lam * (a * a / 0.2 if abs(a) <= 0.1 else abs(a) - 0.05)
+
+
+def proximal_gradient(Phi, Y, prox, steps=20_000):
+    """FISTA with restarts. prox(v, step) minimises ½‖a − v‖² + step·cost(a)."""
+    Phi, Y = f64(Phi, Y)
+    step = 1 / np.linalg.norm(Phi, 2) ** 2
+    a = ahead = np.zeros_like(Y @ Phi)
+    run = 0
+    for _ in range(steps):
+        new = prox(ahead + step * (Y - ahead @ Phi.T) @ Phi, step)
+        if np.abs(new - ahead).max() < 1e-15:
+            break
+        run = 0 if np.sum((ahead - new) * (new - a)) > 0 else run + 1
+        a, ahead = new, new + run / (run + 3) * (new - a)
+    return new

@@ -12,6 +12,33 @@ from tests import reference
 DEFAULT_TOL = {np.float32: 1e-4, np.float64: 1e-8}
 
 
+def activations(atoms):
+    """One of each built-in activation, by name. The groups are scattered and of uneven sizes."""
+    return {
+        "soft": pylca.Soft(),
+        "elastic-net": pylca.ElasticNet(0.3),
+        "scad": pylca.SCAD(),
+        "mcp": pylca.MCP(2.5),
+        "garrote": pylca.Garrote(),
+        "log-sum": pylca.LogSum(4.0),
+        "jumping-log-sum": pylca.LogSum(0.05),
+        "hard": pylca.Hard(),
+        "group": pylca.Group(np.random.default_rng(atoms).integers(atoms // 3 + 1, size=atoms)),
+    }
+
+
+ACTIVATIONS = list(activations(1))
+ENTRYWISE = [name for name in ACTIVATIONS if name != "group"]
+CONTINUOUS = [name for name in ACTIVATIONS if name not in ("hard", "jumping-log-sum")]
+CONVEX = ["soft", "elastic-net", "group"]
+
+
+def uneven(rng, lam, activation, atoms):
+    """A weight for each atom that is the same within a group."""
+    weights = lam * rng.uniform(0.6, 1.4, atoms)
+    return weights[activation.groups] if isinstance(activation, pylca.Group) else weights
+
+
 def assert_close(actual, expected, roundings=100, dtype=None):
     """Equal to within some roundings of the largest entry."""
     actual, expected = np.asarray(actual), np.asarray(expected)
@@ -33,6 +60,24 @@ def assert_certified(Phi, Y, lam, solution, nonneg=False):
     guesses = pylca.LCA(Phi, lam, nonneg=nonneg, dtype=np.float64).solve(Y).codes
     dual = [reference.lower_bound(Phi, y, lam, a, nonneg) for y, a in zip(Y, guesses, strict=True)]
     assert np.all(primal - dual <= (solution.gap + 1e-9) * primal)
+
+
+def assert_fixed_point(Phi, Y, lam, activation, solution, nonneg=False, T=None):
+    """The network is at rest at the solution's states, and its numbers hold up against NumPy."""
+    dtype, states, codes = solution.codes.dtype.type, solution.states, solution.codes
+    assert solution.converged.all()
+    outputs = T(states, lam) if T else reference.activation(activation, states, lam, nonneg)
+    rounding = 100 * np.finfo(dtype).eps * np.abs(states).max()
+    np.testing.assert_allclose(codes, outputs, rtol=0, atol=rounding)
+    peak = np.abs(Y.astype(float) @ Phi).max(axis=1)
+    speed = np.abs(reference.velocity(Phi, Y, states, codes)).max(axis=1)
+    assert np.all(speed <= solution.residual * peak + rounding)
+    # A gap bounds the square of the distance to the fixed point.
+    convex = not np.isnan(solution.gap).any()
+    assert np.all(solution.residual <= DEFAULT_TOL[dtype] ** (0.5 if convex else 1))
+    costs = activation.cost(codes.astype(float), lam).sum(axis=1)
+    objective = reference.objective(Phi, Y, codes, 0) + costs
+    np.testing.assert_allclose(solution.objective, objective, rtol=1e-9, atol=1e-25)
 
 
 def problem(rng, length, atoms, signals, dtype, fraction=0.2):

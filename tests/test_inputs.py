@@ -170,7 +170,7 @@ BAD_TYPES = {
     "Phi must be dense": lambda: pylca.LCA(scipy.sparse.csr_array(PHI), 1),
     "Phi must hold real numbers: found NoneType": lambda: pylca.LCA(None, 1),
     "lam must hold real numbers": lambda: pylca.LCA(PHI, "0.1"),
-    r"activation must be pylca\.Soft\(\)": lambda: pylca.LCA(PHI, 1, "soft"),
+    r"activation must be an instance such as pylca\.Soft\(\)": lambda: pylca.LCA(PHI, 1, "soft"),
     "nonneg must be True or False": lambda: pylca.LCA(PHI, 1, nonneg="no"),
     "dtype must be float32 or float64": lambda: pylca.LCA(PHI, 1, dtype="single!"),
     "Y must be real, not complex": lambda: NET.solve(Y * 1j),

@@ -35,11 +35,6 @@ CASES = {
 }
 
 
-@pytest.fixture(params=[False, True], ids=["signed", "nonneg"])
-def nonneg(request):
-    return request.param
-
-
 def certified(Phi, y, lam, dtype, nonneg=False):
     solution = pylca.LCA(Phi, lam, nonneg=nonneg, dtype=dtype).solve(y)
     assert_certified(Phi, y, lam, solution, nonneg)

@@ -1,12 +1,15 @@
 // Compiled once for each instruction set.
 #include "engine/kernels.hpp"
 
+#include "activation/apply.hpp"
 #include "hopfield/merge.hpp"
 #include "hopfield/survey.hpp"
 #include "hopfield/update.hpp"
 #include "lca/evaluate.hpp"
+#include "lca/relax/batch.hpp"
 #include "lca/simulate.hpp"
 #include "lca/solve.hpp"
+#include "lca/states.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -17,7 +20,9 @@ constexpr Kernels<T> kTable = {
     .largest_magnitude = largest_magnitude<T>,
     .coarsen = kFastPairs ? coarsen<T> : nullptr,
     .correlate = correlate<T>,
-    .solve = solve<T>,
+    .solve_lasso = solve<T>,
+    .solve_entrywise = relax<T, EntrywiseRule>,
+    .solve_groups = relax<T, GroupRule>,
     .simulate = simulate<T>,
     .lam_max = lam_max<T>,
     .objective = objective<T>,
@@ -32,6 +37,7 @@ constexpr Kernels<T> kTable = {
 };
 
 // Constant-initialised: no code of this instruction set runs until it is chosen.
-extern constinit const KernelSet kKernels = {kTable<float>, kTable<double>};
+extern constinit const KernelSet kKernels = {
+    {find_shape, find_thresholds, apply_activation, apply_cost}, kTable<float>, kTable<double>};
 
 }  // namespace pylca::PYLCA_ISA

@@ -14,14 +14,15 @@ struct Kernels {
   void (*coarsen)(const T* x, Index length, double norm, Pair* to);  // null if it does not pay
   Index (*correlate)(Rows<const T> stored, Rows<const T> vectors, Rows<T> out, Workspace);
 
-  Index (*solve)(const SolveTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);
+  using Solve = Index (*)(const SolveTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);
+  Solve solve_lasso, solve_entrywise, solve_groups;
   Index (*simulate)(const SimulateTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);
-  Index (*lam_max)(const DictionaryView<T>&, bool nonneg, Rows<const T> signals, double* out,
+  Index (*lam_max)(const DictionaryView<T>&, const Penalty&, Rows<const T> signals, double* out,
                    Workspace);
-  Index (*objective)(const DictionaryView<T>&, const double* lam, Rows<const T> signals,
+  Index (*objective)(const DictionaryView<T>&, const Penalty&, Rows<const T> signals,
                      const CodeRows<T>&, double* out, Workspace);
   Index (*reconstruct)(const DictionaryView<T>&, const CodeRows<T>&, Rows<T> out, Workspace);
-  Index (*fixed_point_states)(const DictionaryView<T>&, Penalty, Rows<const T> signals,
+  Index (*fixed_point_states)(const DictionaryView<T>&, const Penalty&, Rows<const T> signals,
                               const CodeRows<T>&, Rows<T> out, Workspace);
 
   using Pass = Index (*)(const MemoryView<T>&, const Queries<T>&, Index first, Index last,
@@ -34,7 +35,16 @@ struct Kernels {
   double (*reach_of)(const T* offset, const T* centre, Index length);
 };
 
+struct ActivationKernels {
+  bool (*find_shape)(const char* name, Activation&);
+  void (*thresholds)(const Activation&, bool nonneg, const double* lam, double* out, Index count);
+  using Map = void (*)(const Activation&, const double* x, const double* lam, double* out,
+                       Index count);
+  Map activate, cost;
+};
+
 struct KernelSet {
+  ActivationKernels activation;
   Kernels<float> float32;
   Kernels<double> float64;
 };

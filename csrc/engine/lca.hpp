@@ -27,7 +27,14 @@ SparseResult<T> solve(Job& job, const Dictionary<T>& dictionary, SolveTask<T> ba
                       int64_t* starts) {
   const Index signals = batch.signals.count, length = batch.signals.length;
   const Index group = scan_group(dictionary, signals);
-  const Index most_active = std::min(dictionary.atom_count(), length);
+  const Penalty& penalty = batch.penalty;
+  const Kernels<T>& kernels = dictionary.kernels();
+  const auto kernel = penalty.is_lasso()     ? kernels.solve_lasso
+                      : penalty.groups.count ? kernels.solve_groups
+                                             : kernels.solve_entrywise;
+  // Only the plain lasso's active atoms are sure to be independent.
+  const bool independent = penalty.is_lasso() && penalty.ridge() == 0;
+  const Index most_active = std::min(dictionary.atom_count(), independent ? length : INT32_MAX);
   SparseResult<T> result(starts, signals, group);
   const double work = 8 * dictionary.scan_cost() + 0x1p14;
   job.for_rows(signals, group, work, [&](Worker& worker, Index first, Index count) {
@@ -41,9 +48,8 @@ SparseResult<T> solve(Job& job, const Dictionary<T>& dictionary, SolveTask<T> ba
     for (Index capacity = 256; !worker.cancelled(); capacity *= 4) {
       task.capacity = std::min(capacity, most_active);
       SparseRows<T> codes;
-      worker.call([&](Workspace workspace) {
-        return dictionary.kernels().solve(task, codes, worker.interrupt(), workspace);
-      });
+      worker.call(
+          [&](Workspace workspace) { return kernel(task, codes, worker.interrupt(), workspace); });
       if (codes.starts) return result.add(first, count, codes);
     }
   });
@@ -75,23 +81,24 @@ SparseResult<T> simulate(Job& job, const Dictionary<T>& dictionary, SimulateTask
 }
 
 template <class T>
-void lam_max(Job& job, const Dictionary<T>& dictionary, bool nonneg, Rows<const T> signals,
-             double* out) {
+void lam_max(Job& job, const Dictionary<T>& dictionary, const Penalty& penalty,
+             Rows<const T> signals, double* out) {
   for_signals(job, dictionary, signals.count, scan_group(dictionary, signals.count),
               [&](Index first, Index count, Workspace workspace) {
-                return dictionary.kernels().lam_max(
-                    dictionary.view(), nonneg, signals.slice(first, count), out + first, workspace);
+                return dictionary.kernels().lam_max(dictionary.view(), penalty,
+                                                    signals.slice(first, count), out + first,
+                                                    workspace);
               });
 }
 
 template <class T>
-void objective(Job& job, const Dictionary<T>& dictionary, const double* lam, Rows<const T> signals,
-               CodeRows<T> codes, double* out) {
+void objective(Job& job, const Dictionary<T>& dictionary, const Penalty& penalty,
+               Rows<const T> signals, CodeRows<T> codes, double* out) {
   for_signals(job, dictionary, signals.count, scan_group(dictionary, signals.count),
               [&](Index first, Index count, Workspace workspace) {
                 return dictionary.kernels().objective(
-                    dictionary.view(), lam, signals.slice(first, count), codes.slice(first, count),
-                    out + first, workspace);
+                    dictionary.view(), penalty, signals.slice(first, count),
+                    codes.slice(first, count), out + first, workspace);
               });
 }
 
@@ -106,7 +113,7 @@ void reconstruct(Job& job, const Dictionary<T>& dictionary, CodeRows<T> codes, R
 }
 
 template <class T>
-void fixed_point_states(Job& job, const Dictionary<T>& dictionary, Penalty penalty,
+void fixed_point_states(Job& job, const Dictionary<T>& dictionary, const Penalty& penalty,
                         Rows<const T> signals, CodeRows<T> codes, Rows<T> out) {
   for_signals(job, dictionary, signals.count, scan_group(dictionary, signals.count),
               [&](Index first, Index count, Workspace workspace) {

@@ -1,25 +1,48 @@
 // One signal's problem, and the atoms that its solver has admitted.
 #pragma once
 
-#include "lca/types.hpp"
+#include "lca/drive.hpp"
+#include "lca/rounding.hpp"
 #include "linalg/inverse_factor.hpp"
 #include "linalg/pacer.hpp"
 #include "linalg/products.hpp"
 
 namespace pylca::PYLCA_ISA {
 
-// min ½‖y − Φa‖² + Σ λₙ|aₙ|, in units where the entries of Φ and y are near 1.
+// min ½‖y − Φa‖² + Σ λₙ|aₙ| + ½·ridge·‖a‖², in units where the entries of Φ and y are near 1.
+// That is a plain lasso whose atoms each have one more entry, √ridge, in a row of their own.
 template <class T>
 struct Lasso {
   DictionaryView<T> dictionary;
   Penalty penalty;
-  double tol;
-  const double* signal;  // zero-padded
-  double signal_norm;
-  const T* narrow_signal;
-  T* drive;            // Φᵀy
-  double drive_error;  // per unit of an atom's norm, beyond rounding
+  double tol, ridge;
+  double* signal;  // zero-padded
+  double signal_norm = 0;
+  const T* narrow_signal = nullptr;
+  T* drive = nullptr;      // Φᵀy
+  double drive_error = 0;  // per unit of an atom's norm, beyond rounding
+  Units units{INT32_MAX, 0};
   Rescale lam_units;
+
+  Lasso(Arena& arena, const SolveTask<T>& task)
+      : dictionary(task.dictionary),
+        penalty(task.penalty),
+        tol(task.tol),
+        ridge(min(Rescale(-dictionary.exponent)(Rescale(-dictionary.exponent)(penalty.ridge())),
+                  0x1p400)),
+        signal(arena.take<double>(task.signals.length)) {}
+
+  // Moves on to another signal. Returns whether it has the units of the last one.
+  bool take(const Drives<T>& input, Index row, T* own_drive, double own_error) {
+    const Index length = input.signals.length;
+    copy_padded(signal, narrow_signal = input.signals[row], length);
+    signal_norm = __builtin_sqrt(dot(signal, signal, length));
+    drive = own_drive, drive_error = own_error;
+    if (units.signal == input.exponents[row]) return true;
+    units = {input.exponents[row], dictionary.exponent};
+    lam_units = Rescale(-units.correlation());
+    return false;
+  }
 
   // The cap is far above any correlation.
   double lam(Index atom) const { return min(lam_units(penalty.lam[atom]), 0x1p60); }
@@ -28,15 +51,17 @@ struct Lasso {
   // also settles ties, which would otherwise enter and leave on rounding errors.
   double margin() const { return 1 + tol / 4; }
 
-  // The side of a correlation that can activate an atom.
-  double pull(double correlation) const { return penalty.nonneg ? correlation : abs(correlation); }
+  double pull(double correlation) const { return penalty.pull(correlation); }
 
   // The same as a mask for the bits of a vector.
   typename Traits<T>::Bits pull_mask() const {
     return ~typename Traits<T>::Bits{0} >> !penalty.nonneg;
   }
 
-  Index rank_bound() const { return min(dictionary.atoms.count, dictionary.atoms.length); }
+  Index rank_bound() const {
+    return ridge > 0 ? dictionary.atoms.count
+                     : min(dictionary.atoms.count, dictionary.atoms.length);
+  }
 };
 
 // How far codes can move along a direction, and the slot that reaches zero there, if any.
@@ -90,18 +115,23 @@ struct ActiveSet {
 
   // `direction` holds the atom's least-squares coefficients on the active atoms.
   PYLCA_INLINE void append(int32_t atom, double sign, double value, double squared_distance) {
+    factor.append(direction, squared_distance);
+    append_free(atom, value);
+    lams[size - 1] = problem.lam(atom);
+    signs[size - 1] = lams[size - 1] > 0 || problem.penalty.nonneg ? sign : 0;
+  }
+
+  // Lists an atom without a penalty, and without the factor: only to have the codes measured.
+  PYLCA_INLINE void append_free(int32_t atom, double value) {
     if (size % kLanes<double> == 0) {
       const Vec<double> zero{};
       store(values + size, zero), store(norms + size, zero);
       store(lams + size, zero), store(signs + size, zero);
       fill(atoms + size, kLanes<double>, atom);
     }
-    factor.append(direction, squared_distance);
     atoms[size] = atom;
     values[size] = value;
     norms[size] = problem.dictionary.norms[atom];
-    lams[size] = problem.lam(atom);
-    signs[size] = lams[size] > 0 || problem.penalty.nonneg ? sign : 0;
     barriers[atom] = kClosed;
     ++size;
   }
@@ -143,12 +173,22 @@ struct ActiveSet {
   }
 
   double penalty_of(const double* x) const {
-    return sum_over<double>(size, [&](Index i) { return load(lams + i) * abs(load(x + i)); });
+    return sum_over<double>(size, [&](Index i) {
+      const Vec<double> code = abs(load(x + i));
+      return (load(lams + i) + problem.ridge / 2 * code) * code;
+    });
   }
 
-  // gradient = Φᵀv on the active atoms.
-  void correlate(const double* v) {
+  // What the atoms' own rows add to the squared norm of a combination x.
+  double ridge_energy(const double* x) const {
+    return problem.ridge > 0 ? problem.ridge * dot(x, x, size) : 0;
+  }
+
+  // gradient = Φᵀv on the active atoms, where v is what is left of a vector less the combination x.
+  void correlate(const double* v, const double* x) {
     dots(rows(), size, v, problem.dictionary.atoms.length, gradient);
+    if (problem.ridge == 0 || !x) return;
+    for (Index i = 0; i < size; ++i) gradient[i] -= problem.ridge * x[i];
   }
 
   // v −= Φx.
@@ -174,7 +214,7 @@ struct ActiveSet {
   void settle(double* residual, Pacer& pacer) {
     for (Move move{0, 0}; size && move.blocker >= 0;) {
       if (pacer.spend(4 * size * problem.dictionary.atoms.length)) return;
-      correlate(residual);
+      correlate(residual, values);
       aim();
       move = longest_move(1, 1);
       for (Index i = 0; i < size; ++i) gradient[i] = move.length * direction[i];
@@ -183,15 +223,10 @@ struct ActiveSet {
     }
   }
 
-  // Whether an objective is 0 to within `share` of the error of rounding the codes x. No relative
-  // gap can be reached when the optimum itself is 0.
   bool fits_exactly(const double* x, double objective, double share) const {
-    constexpr double kEpsilon = Traits<T>::kEpsilon;
-    // Enormous codes must not excuse a residual that is large against the signal.
-    if (2 * objective > kEpsilon * square(problem.signal_norm)) return false;
-    const double rounding = kEpsilon + __builtin_sqrt(double(size)) * Traits<double>::kEpsilon;
-    const double scale = problem.signal_norm + __builtin_sqrt(squared_size(x));
-    return 2 * objective <= square(share * rounding * scale);
+    if (objective > square(problem.signal_norm) * Traits<T>::kEpsilon) return false;
+    return is_exact_fit<T>(objective, problem.signal_norm, __builtin_sqrt(squared_size(x)), size,
+                           share);
   }
 
  private:

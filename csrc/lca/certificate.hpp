@@ -7,6 +7,7 @@ namespace pylca::PYLCA_ISA {
 
 struct Certificate {
   double objective, gap, residual;
+  double peak;  // what the residual is relative to
   bool converged;
 };
 
@@ -21,35 +22,45 @@ class Certifier {
         correlations_(correlations),
         residual_(arena.take<double>(atoms_.length)),
         dual_(arena.take<double>(atoms_.length)),
+        dual_codes_(arena.take<double>(set.capacity)),
         suspects_(arena.take<int32_t>(atoms_.count)),
         exact_(arena.take<double>(atoms_.count)) {}
 
-  // `codes` are the set's values after rounding, zero-padded.
-  Certificate operator()(const double* codes) {
-    const Lasso<T>& problem = set_.problem;
+  // `codes` are the set's values after rounding, zero-padded. The gap is absolute, and may be
+  // loose.
+  PYLCA_INLINE Certificate measure(const double* codes) {
     set_.residual_of(codes, residual_);
     const double squared_residual = dot(residual_, residual_, atoms_.length);
-    const double objective = squared_residual / 2 + set_.penalty_of(codes);
-    const double error = scan_error(codes);
+    error_ = scan_error(codes);
+    const Bound plain = bound(codes, codes, residual_, squared_residual, error_);
+    const double peak = largest_magnitude(set_.problem.drive, atoms_.count);
+    return {squared_residual / 2 + set_.penalty_of(codes), plain.gap,
+            peak > 0 ? plain.violation / peak : 0, peak, false};
+  }
 
-    const Bound plain = bound(codes, residual_, squared_residual, error);
-    double gap = plain.gap;
+  Certificate operator()(const double* codes) {
+    const Lasso<T>& problem = set_.problem;
+    Certificate result = measure(codes);
+    const double objective = result.objective;
+    double gap = result.gap;
     // Rounding the codes can leave a gap far above their true excess when λ is small or 0.
     // Newton's step on the active atoms moves the dual point back to the optimum's residual.
     if (gap > problem.tol * objective && set_.size) {
       copy_padded(dual_, residual_, atoms_.length);
+      copy_padded(dual_codes_, codes, set_.size);
       for (int round = 0; round < 3 && gap > problem.tol * objective; ++round) {
         set_.aim();
         set_.subtract(set_.direction, dual_);
+        for (Index i = 0; i < set_.size; ++i) dual_codes_[i] += set_.direction[i];
         const double moved = __builtin_sqrt(squared_distance(dual_, residual_, atoms_.length));
-        gap = min(bound(codes, dual_, dot(dual_, dual_, atoms_.length), error + moved).gap, gap);
+        const double squared_dual = dot(dual_, dual_, atoms_.length);
+        gap = min(bound(codes, dual_codes_, dual_, squared_dual, error_ + moved).gap, gap);
       }
     }
     // The dual point 0 is always feasible, and gives a gap of 1.
-    gap = objective > 0 ? clamp(gap / objective, 0.0, 1.0) : 0;
-    const double peak = largest_magnitude(problem.drive, atoms_.count);
-    return {objective, gap, peak > 0 ? plain.violation / peak : 0,
-            gap <= problem.tol || set_.fits_exactly(codes, objective, 1)};
+    result.gap = objective > 0 ? clamp(gap / objective, 0.0, 1.0) : 0;
+    result.converged = result.gap <= problem.tol || set_.fits_exactly(codes, objective, 1);
+    return result;
   }
 
  private:
@@ -84,8 +95,10 @@ class Certifier {
     return suspect - suspects_;
   }
 
-  // Shrinks θ until it is feasible. Leaves Φᵀθ for the active atoms in the set's gradient.
-  Bound bound(const double* codes, const double* theta, double squared_theta, double error) {
+  // Shrinks θ, the residual of the codes `source`, until it is feasible. Leaves Φᵀθ for the active
+  // atoms in the set's gradient.
+  Bound bound(const double* codes, const double* source, const double* theta, double squared_theta,
+              double error) {
     const Lasso<T>& problem = set_.problem;
     // No shrinking meets λ = 0, so a correlation may exceed λ by its own rounding error.
     const double rounding = dot_rounding(atoms_.length) * __builtin_sqrt(squared_theta);
@@ -102,7 +115,7 @@ class Certifier {
       restrain(exact_[i], lam, problem.dictionary.norms[suspects_[i]]);
       violation = max(violation, problem.pull(exact_[i]) - lam);
     }
-    set_.correlate(theta);
+    set_.correlate(theta, source);
     for (Index i = 0; i < set_.size; ++i) {
       restrain(set_.gradient[i], set_.lams[i], set_.norms[i]);
       violation = max(violation, abs(set_.gradient[i] - set_.lams[i] * set_.signs[i]));
@@ -116,7 +129,8 @@ class Certifier {
                                 });
     const double slackness = sum_over<double>(set_.size, [&](Index i) {
       const Vec<double> code = load(codes + i);
-      return abs(load(set_.lams + i) * abs(code) - shrink * code * load(set_.gradient + i));
+      return abs(load(set_.lams + i) * abs(code) - shrink * code * load(set_.gradient + i)) +
+             problem.ridge / 2 * square(code - shrink * load(source + i));
     });
     return {misfit / 2 + slackness, violation};
   }
@@ -125,8 +139,10 @@ class Certifier {
   Rows<const T> atoms_;
   const T* correlations_;
   double *residual_, *dual_;
+  double* dual_codes_;  // those whose residual is `dual_`
   int32_t* suspects_;
   double* exact_;
+  double error_ = 0;
 };
 
 }  // namespace pylca::PYLCA_ISA

@@ -57,7 +57,7 @@ bool warm_start(Oracle& oracle, ActiveSet<T>& set, SparseVector<T> code, Rescale
   for (Index i = 0; i < code.count && set.size < problem.rank_bound(); ++i) {
     const int32_t atom = code.index[i];
     const double value = code_units(double(code.value[i]));
-    if (problem.pull(value) <= 0) continue;
+    if (problem.pull(value) <= 0 || problem.dictionary.norms[atom] == 0) continue;
     if (set.size == set.capacity) return false;
     if (pacer.spend(4 * set.size * problem.dictionary.atoms.length)) break;
     oracle.examine(atom);

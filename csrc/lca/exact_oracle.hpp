@@ -70,16 +70,17 @@ class ExactOracle {
   // Gram-Schmidt, twice: the second round restores the orthogonality that the first loses.
   Projection project(int32_t atom) {
     copy_padded(remainder_, atoms_[atom], atoms_.length);
-    set_.correlate(remainder_);
+    set_.correlate(remainder_, nullptr);
     set_.factor.solve(set_.gradient, set_.direction);
     set_.subtract(set_.direction, remainder_);
-    set_.correlate(remainder_);
+    set_.correlate(remainder_, set_.direction);
     set_.factor.solve(set_.gradient, coefficients_);
     set_.subtract(coefficients_, remainder_);
     for (Index i = 0; i < set_.size; ++i) set_.direction[i] += coefficients_[i];
     const double size =
         square(set_.problem.dictionary.norms[atom]) + set_.squared_size(set_.direction);
-    return {dot(remainder_, remainder_, atoms_.length), square(0x1p-43) * size};
+    const double own_rows = set_.problem.ridge + set_.ridge_energy(set_.direction);
+    return {dot(remainder_, remainder_, atoms_.length) + own_rows, square(0x1p-43) * size};
   }
 
   double resolution() const { return resolution_; }

@@ -1,6 +1,7 @@
 // How well a code explains a signal, in float64.
 #pragma once
 
+#include "lca/cost.hpp"
 #include "lca/types.hpp"
 #include "linalg/products.hpp"
 
@@ -19,30 +20,35 @@ struct Fit {
 template <class T>
 class Fitter {
  public:
-  Fitter(Arena& arena, const DictionaryView<T>& dictionary)
-      : dictionary_(dictionary),
+  Cost cost;
+
+  Fitter(Arena& arena, const DictionaryView<T>& dictionary, const Penalty& penalty)
+      : cost(arena, penalty),
+        dictionary_(dictionary),
         residual_(arena.take<double>(dictionary.atoms.length)),
         weights_(arena.take<double>(dictionary.atoms.count)) {}
 
-  Fit operator()(const T* signal, SparseVector<T> code, const double* lam) const {
+  Fit operator()(const T* signal, SparseVector<T> code) {
+    Fit fit = subtract(signal, code);
+    fit.penalty = cost({code.index, weights_, code.count}, {fit.exponent, dictionary_.exponent});
+    return fit;
+  }
+
+  // The same, but for the penalty.
+  Fit subtract(const T* signal, SparseVector<T> code) const {
     const Index length = dictionary_.atoms.length;
     int exponent = exponent_of(largest_magnitude(signal, length));
     if (code.count) {
       const int from_code = exponent_of(largest_magnitude(code.value, code.count));
       exponent = max(exponent, from_code + dictionary_.exponent);
     }
-    const Rescale signal_units(-exponent), code_units(dictionary_.exponent - exponent),
-        lam_units(-dictionary_.exponent - exponent);
+    const Rescale signal_units(-exponent), code_units(dictionary_.exponent - exponent);
     copy_padded(residual_, signal, length, signal_units(1.0));
     const double squared_signal = dot(residual_, residual_, length);
-    double penalty = 0;
-    for (Index i = 0; i < code.count; ++i) {
-      weights_[i] = code_units(double(code.value[i]));
-      if (weights_[i] != 0) penalty += lam_units(lam[code.index[i]]) * abs(weights_[i]);
-    }
+    for (Index i = 0; i < code.count; ++i) weights_[i] = code_units(double(code.value[i]));
     subtract_rows(listed_rows(dictionary_.atoms, code.index), weights_, code.count, length,
                   residual_);
-    return {squared_signal, dot(residual_, residual_, length), penalty, exponent};
+    return {squared_signal, dot(residual_, residual_, length), 0, exponent};
   }
 
   // y − Φa from the latest call, in that fit's units; zero-padded.

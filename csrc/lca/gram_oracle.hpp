@@ -74,7 +74,7 @@ class GramOracle {
     const double energy = set_.problem.dictionary.gram[atom][atom];
     const double explained = set_.factor.solve(set_.gradient, set_.direction);
     const double size = max(energy, kTinyEnergy) + set_.squared_size(set_.direction);
-    return {energy - explained, 4 * Traits<T>::kEpsilon * size};
+    return {energy + set_.problem.ridge - explained, 4 * Traits<T>::kEpsilon * size};
   }
 
   // Correlations per unit norm are not known more exactly than this.

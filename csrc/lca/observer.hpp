@@ -14,7 +14,7 @@ class Observer {
  public:
   Observer(Arena& arena, const SimulateTask<T>& task)
       : task_(task),
-        fitter_(arena, task.dictionary),
+        fitter_(arena, task.dictionary, task.penalty),
         latest_(arena, 1, task.dictionary.atoms.count) {}
 
   // Notes the level against which a blow-up is judged.
@@ -30,6 +30,7 @@ class Observer {
     const FloatMode mode(Subnormals::keep);
     const Rescale user_units(run.exponent);
     const Fit now = history.objective || history.error ? fit(run, row) : Fit{};
+    pacer.spend(run.neurons.active_count * (fitter_.cost.effort() + task_.signals.length));
     for (Index frame = first; frame < last && !pacer.spend(8 * history.neuron_count); ++frame) {
       const Index at = frame * history.signals + history.first_signal + row;
       const auto write = [&](T* rows, auto value) {
@@ -48,7 +49,8 @@ class Observer {
   }
 
   // Writes the final state and report.
-  void finish(const Trajectory<T>& run, Index row, double residual, bool exploded) {
+  void finish(const Trajectory<T>& run, Index row, double residual, bool exploded,
+              Failure failure) {
     // Euler steps within the safe rate never raise the objective; 2^13 times it is no transient.
     constexpr double kBlownUp = 13;
     const FloatMode mode(Subnormals::keep);
@@ -64,6 +66,8 @@ class Observer {
     }
     if (!all_finite(states, count)) outcome = Outcome::overflowed;
     task_.reports[row] = {last.objective(), __builtin_nan(""), residual, run.step, outcome};
+    if (!failure.happened && outcome < Outcome::overflowed) failure = fitter_.cost.failure();
+    if (failure.happened) task_.reports[row] = Report::failure(failure.argument, failure.lam);
   }
 
   static SparseVector<T> write_code(const Trajectory<T>& run, CodeWriter<T>& writer, Index row) {
@@ -80,7 +84,7 @@ class Observer {
   static double log_size(double cost, int exponent) { return __builtin_log2(cost) + 2 * exponent; }
 
   Fit fit(const Trajectory<T>& run, Index row) {
-    return fitter_(task_.signals[row], write_code(run, latest_, 0), task_.penalty.lam);
+    return fitter_(task_.signals[row], write_code(run, latest_, 0));
   }
 
   const SimulateTask<T>& task_;

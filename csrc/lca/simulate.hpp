@@ -22,12 +22,12 @@ class Simulator {
         pulls_(arena.take_rows<T>(task.signals.count, atoms_.count)),
         ratios_(arena.take<double>(task.lam_start ? atoms_.count : 0)),
         combine_(arena, atoms_.length),
-        stepper_(arena, atoms_.count, Soft<T>(task.penalty.nonneg), T(task.rate),
+        stepper_(arena, atoms_.count, task.penalty, T(task.rate),
                  T(Rescale(2 * task.dictionary.exponent)(task.rate))),
-        sleep_(arena, task.dictionary, stepper_),
+        sleep_(arena, task.dictionary, task.penalty, stepper_),
         observer_(arena, task),
         writer_(arena, task.signals.count, atoms_.count),
-        next_(Neurons<T>::take(arena, atoms_.count)) {
+        next_(Neurons<T>::take(arena, atoms_.count, stepper_.soft)) {
     for (Index row = 0; row < task.signals.count; ++row) runs_[row].take(arena, task);
   }
 
@@ -91,12 +91,12 @@ class Simulator {
   }
 
   Wiring<T> wiring(const Trajectory<T>& run) const {
-    return {atoms_.count, run.drive, run.lam, task_.dictionary.gram};
+    return {atoms_.count, run.drive, run.lam, run.threshold, run.exponent, task_.dictionary.gram};
   }
 
   // Goes no further than the next state that is recorded, is the last, or may meet the tolerance.
   void nap(Trajectory<T>& run) {
-    constexpr Index kShortest = Sleep<T, Soft<T>>::kShortest;
+    constexpr Index kShortest = Sleep<T>::kShortest;
     const Index every = task_.history.frames ? task_.history.every : task_.steps + 1;
     const Index steps = min(round_up(run.step, every), task_.steps) - run.step;
     Index taken = 0;
@@ -124,8 +124,7 @@ class Simulator {
       }
     }
     input_.correlator(atoms_, residuals.view(), pulls_.slice(0, count));
-    for (Index i = 0; i < count; ++i)
-      step(rows[i], {atoms_.count, pulls_[i], runs_[rows[i]].lam, {}});
+    for (Index i = 0; i < count; ++i) step(rows[i], wiring(runs_[rows[i]]).driven_by(pulls_[i]));
     pacer_.spend(count * (atoms_.count + 16) * (atoms_.length + 16));
   }
 
@@ -141,7 +140,7 @@ class Simulator {
     const T increment = stepper_.step(run.neurons, kept ? next_ : run.neurons, wiring,
                                       run.step % 2 ? Order::backwards : Order::forwards);
     // Increments start near 1, so this is met long before they overflow.
-    const bool exploded = !(increment < T(0x1p60));
+    const bool exploded = !(increment < T(0x1p60)) || stepper_.failure().happened;
     if (kept || exploded) {
       const double residual = increment > 0 ? increment / run.peak : 0;
       run.finished = run.step == task_.steps || exploded || (!falling && residual <= task_.tol);
@@ -151,7 +150,7 @@ class Simulator {
         observer_.record(run, row, residual, frame, last, pacer_);
       }
       if (run.finished) {
-        observer_.finish(run, row, residual, exploded);
+        observer_.finish(run, row, residual, exploded, stepper_.failure());
         return pacer_.advance(task_.steps - run.step + 1);
       }
       const Neurons<T> old = run.neurons;
@@ -168,8 +167,8 @@ class Simulator {
   Rows<T> residuals_, pulls_;
   double* ratios_;
   Combiner<T> combine_;
-  Stepper<T, Soft<T>> stepper_;
-  Sleep<T, Soft<T>> sleep_;
+  Stepper<T> stepper_;
+  Sleep<T> sleep_;
   Observer<T> observer_;
   CodeWriter<T> writer_;
   Neurons<T> next_;

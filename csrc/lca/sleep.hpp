@@ -12,16 +12,18 @@ namespace pylca::PYLCA_ISA {
 // w move it off that path by at most ‖φ‖ times the drift D ← ρD + ‖Φ(w − w₀)‖. So while D is below
 // a neuron's slack, the distance of both ends from the threshold over ‖φ‖, the neuron can sleep.
 // The others run as a small network of their own, and the sleepers catch up in one linear step.
-template <class T, class Activation>
+// Groups have no dead zone neuron by neuron, so they never sleep.
+template <class T>
 class Sleep {
  public:
   // A nap has to be about this long to pay for its passes over all neurons.
   static constexpr Index kShortest = 8;
 
-  Sleep(Arena& arena, const DictionaryView<T>& dictionary, const Stepper<T, Activation>& stepper)
+  Sleep(Arena& arena, const DictionaryView<T>& dictionary, const Penalty& penalty,
+        Stepper<T>& stepper)
       : dictionary_(dictionary),
         stepper_(stepper),
-        capacity_(dictionary.gram.count ? min<Index>(dictionary.atoms.count / 2, 2048) : 0),
+        capacity_(penalty.groups.count ? 0 : min<Index>(dictionary.gram.count / 2, 2048)),
         pulls_(arena.take<T>(dictionary.gram.count)),
         slacks_(arena.take<T>(dictionary.gram.count)),
         residual_(arena.take<double>(dictionary.atoms.length)),
@@ -31,11 +33,13 @@ class Sleep {
         weights_(arena.take<double>(capacity_)),
         drive_(arena.take<T>(capacity_)),
         lam_(arena.take<T>(capacity_)),
+        threshold_(arena.take<T>(capacity_)),
         first_pull_(arena.take<T>(capacity_)),
         first_inhibition_(arena.take<T>(capacity_)),
         change_(arena.take<T>(capacity_)),
         gram_(arena.take<T>(capacity_ * odd_stride<T>(capacity_))),
-        awake_{Neurons<T>::take(arena, capacity_), Neurons<T>::take(arena, capacity_)} {}
+        awake_{Neurons<T>::take(arena, capacity_, stepper.soft),
+               Neurons<T>::take(arena, capacity_, stepper.soft)} {}
 
   // The path is straight only if ρ ≥ 0, and a small network has too few neurons to leave out.
   bool possible() const { return stepper_.rate <= 1 && stepper_.rate > 0 && capacity_ >= 32; }
@@ -46,8 +50,9 @@ class Sleep {
             Pacer& pacer) {
     const T slack = choose_awake(all, wiring);
     if (!(slack > 0)) return 0;
-    gather(all, wiring, signal);
-    const Wiring<T> own{count_, drive_, lam_, {gram_, count_, count_, odd_stride<T>(count_)}};
+    const Rows<const T> gram{gram_, count_, count_, odd_stride<T>(count_)};
+    const Wiring<T> own{count_, drive_, lam_, threshold_, wiring.exponent, gram};
+    gather(all, wiring, own, signal);
     // Rounding in the pulls, which could hide a little drift.
     const T noise = 8 * Traits<T>::kEpsilon * largest_magnitude(drive_, count_);
     const double rate = stepper_.rate;
@@ -83,10 +88,8 @@ class Sleep {
     const Index wanted =
         min(round_up(restless + max(all.active_count / 4, total / 64), 2 * kLanes<T>), capacity_);
     T low = 0, high = Traits<T>::kHuge;
-    // Bisecting the bits finds the level whatever the range of the slacks.
-    using Word = typename Traits<T>::Bits;
     for (int round = 0; round < 8 * int(sizeof(T)) - Traits<T>::kMantissaBits + 6; ++round) {
-      const T middle = bit_cast<T>(Word((bit_cast<Word>(low) + bit_cast<Word>(high)) / 2));
+      const T middle = midway(low, high);
       (count_up_to(middle, total) <= wanted ? low : high) = middle;
     }
 
@@ -113,9 +116,9 @@ class Sleep {
         listed_rows(wiring.gram, all.active), all.inhibition, all.active_count, wiring.count,
         [&](Index n) { return load(wiring.drive + n); },
         [&](Index n, Vec<T> pull) {
-          const Vec<T> lam = load(wiring.lam + n);
-          const Vec<T> room = min(stepper_.activation.room(load(all.state + n), lam),
-                                  stepper_.activation.room(pull * per_rate, lam));
+          const Vec<T> threshold = load(wiring.threshold + n);
+          const Vec<T> room = min(stepper_.dead_zone.room(load(all.state + n), threshold),
+                                  stepper_.dead_zone.room(pull * per_rate, threshold));
           store(pulls_ + n, pull);
           store(slacks_ + n, room * load(dictionary_.inverse_norms + n));
         });
@@ -130,17 +133,19 @@ class Sleep {
 
   // Builds the small network. Its drive is set so that the first pull is that of Φᵀ(y − Φa) in
   // float64: the rounding of the Gram matrix then acts only on how much the codes change.
-  void gather(const Neurons<T>& all, const Wiring<T>& wiring, const T* signal) {
+  void gather(const Neurons<T>& all, const Wiring<T>& wiring, const Wiring<T>& own,
+              const T* signal) {
     const Rows<const T> atoms = dictionary_.atoms;
     Neurons<T>& awake = awake_[0];
-    T* const arrays[] = {awake.state, awake.low, awake.leak, lam_, drive_, change_};
+    T* const arrays[] = {awake.state, awake.low, awake.leak, lam_, threshold_, drive_, change_};
     for (T* array : arrays) clear(array, count_);
     clear(gathered_, count_);
     for (Index i = 0; i < count_; ++i) {
       const Index n = members_[i];
-      awake.state[i] = all.state[n], awake.low[i] = all.low[n], lam_[i] = wiring.lam[n];
+      awake.state[i] = all.state[n], awake.low[i] = all.low[n];
+      lam_[i] = wiring.lam[n], threshold_[i] = wiring.threshold[n];
     }
-    stepper_.activate(awake, {count_, drive_, lam_, {}});
+    stepper_.activate(awake, own);
     for (Index i = 0; i < count_; i += kLanes<T>) {
       store(first_inhibition_ + i, -stepper_.coupling * awake.codes(i));
     }
@@ -154,8 +159,8 @@ class Sleep {
     dots(listed_rows(atoms, members_), count_, residual_, atoms.length, exact_);
     copy_padded(first_pull_, exact_, count_);
     for (Index i = 0; i < awake.active_count; ++i) weights_[i] = awake.inhibition[i];
-    subtract_rows(listed_rows<T>({gram_, count_, count_, odd_stride<T>(count_)}, awake.active),
-                  weights_, awake.active_count, count_, exact_);
+    subtract_rows(listed_rows(own.gram, awake.active), weights_, awake.active_count, count_,
+                  exact_);
     copy_padded(drive_, exact_, count_);
   }
 
@@ -193,7 +198,7 @@ class Sleep {
       all.active[all.active_count] = members_[i];
       all.inhibition[all.active_count++] = first_inhibition_[i] + change_[i] / span;
     }
-    stepper_.step(all, all, wiring, Order::backwards, span);
+    stepper_.coast(all, wiring, span);
     for (Index i = 0; i < count_; ++i) {
       all.state[members_[i]] = awake.state[i], all.low[members_[i]] = awake.low[i];
     }
@@ -201,7 +206,7 @@ class Sleep {
   }
 
   const DictionaryView<T>& dictionary_;
-  const Stepper<T, Activation>& stepper_;
+  Stepper<T>& stepper_;
   Index capacity_, count_ = 0;
   T *pulls_, *slacks_;  // by neuron
   double* residual_;
@@ -209,7 +214,7 @@ class Sleep {
   int32_t* members_;
   bool* gathered_;
   double *exact_, *weights_;
-  T *drive_, *lam_, *first_pull_, *first_inhibition_, *change_, *gram_;
+  T *drive_, *lam_, *threshold_, *first_pull_, *first_inhibition_, *change_, *gram_;
   Neurons<T> awake_[2];
 };
 

@@ -14,12 +14,10 @@ class Solver {
   Solver(Arena& arena, const SolveTask<T>& task, Pacer& pacer)
       : task_(task),
         pacer_(pacer),
-        problem_{task.dictionary, task.penalty, task.tol, nullptr,  0,
-                 nullptr,         nullptr,      0,        Rescale()},
-        signal_(arena.take<double>(task.signals.length)),
+        problem_(arena, task),
         correlations_(arena.take<T>(task.dictionary.atoms.count)),
         rounded_(arena.take<double>(task.capacity)),
-        order_(arena.take<int32_t>(task.capacity)),
+        order_(arena, task.capacity),
         set_(arena, problem_, task.capacity),
         fast_(arena, set_, correlations_),
         exact_(arena, set_, correlations_, pacer),
@@ -30,15 +28,7 @@ class Solver {
   // `drive` may be off by `drive_error` per unit of an atom's norm, and is overwritten.
   Report solve(const Drives<T>& input, Index row, T* drive, double drive_error) {
     const Index length = task_.signals.length;
-    const int exponent = exponent_ = input.exponents[row];
-    copy_padded(signal_, input.signals[row], length);
-    problem_.signal = signal_;
-    problem_.signal_norm = __builtin_sqrt(dot(signal_, signal_, length));
-    problem_.narrow_signal = input.signals[row];
-    problem_.drive = drive, problem_.drive_error = drive_error;
-    problem_.lam_units = Rescale(-exponent - task_.dictionary.exponent);
-    from_user_ = Rescale(task_.dictionary.exponent - exponent);
-    to_user_ = Rescale(exponent - task_.dictionary.exponent);
+    same_units_ = problem_.take(input, row, drive, drive_error);
 
     Report report{kInfinity, 1, 0, 0, Outcome::out_of_precision};
     SparseVector<T> code = init_[row];
@@ -57,7 +47,8 @@ class Solver {
     if (report.outcome == Outcome::out_of_precision && !pacer_.stopped()) {
       attempt(exact_, task_.max_iterations, row, code, report);
     }
-    report.objective = Rescale(exponent)(Rescale(exponent)(report.objective));
+    report.objective =
+        Rescale(problem_.units.signal)(Rescale(problem_.units.signal)(report.objective));
     return report;
   }
 
@@ -67,18 +58,18 @@ class Solver {
   // Descends from `code`. Replaces it and the report, unless the result is worse.
   template <class Oracle>
   void attempt(Oracle& oracle, Index limit, Index row, SparseVector<T>& code, Report& report) {
-    set_.reset(exponent_ == barrier_exponent_);
-    barrier_exponent_ = exponent_;
+    set_.reset(same_units_);
+    same_units_ = true;
     bool room = true;
     if (code.count) {
-      room = warm_start(oracle, set_, code, from_user_, pacer_);
+      room = warm_start(oracle, set_, code, Rescale(-problem_.units.code()), pacer_);
       if (room) exact_.settle();
     }
     if (!room || !descend(oracle, set_, limit, report.iterations, pacer_)) {
       report.outcome = Outcome::out_of_room;
       return;
     }
-    if (!round_codes()) {
+    if (!round_codes<T>(set_.values, set_.size, problem_.units, rounded_)) {
       report.outcome = Outcome::overflowed;
       code = writer_.write(row, [](auto) {});
       return;
@@ -86,7 +77,8 @@ class Solver {
     const Certificate result = certify_(rounded_);
     if (result.converged || !(result.objective > report.objective)) {
       report = {result.objective, result.gap, result.residual, report.iterations, report.outcome};
-      code = write_codes(row);
+      code = order_.write(writer_, row, set_.atoms, rounded_, set_.size,
+                          Rescale(problem_.units.code()));
     }
     if (result.converged) {
       report.outcome = Outcome::converged;
@@ -95,37 +87,13 @@ class Solver {
     }
   }
 
-  // False if a code does not fit the dtype.
-  bool round_codes() {
-    const Index count = round_up(set_.size, kLanes<double>);
-    for (Index i = 0; i < count; ++i) rounded_[i] = from_user_(double(T(to_user_(set_.values[i]))));
-    return all_finite(rounded_, count);
-  }
-
-  SparseVector<T> write_codes(Index row) {
-    // Counting the smaller atoms sorts without a branch.
-    const int32_t* atoms = set_.atoms;
-    const Index size = set_.size, count = round_up(size, kLanes<int32_t>);
-    fill<int32_t>(set_.atoms + size, count - size, INT32_MAX);
-    for (Index slot = 0; slot < size; ++slot) {
-      Vec<int32_t> smaller{};
-      for (Index i = 0; i < count; i += kLanes<int32_t>) smaller -= load(atoms + i) < atoms[slot];
-      order_[sum_lanes(smaller)] = int32_t(slot);
-    }
-    return writer_.write(row, [&](auto put) {
-      for (Index i = 0; i < size; ++i) put(atoms[order_[i]], T(to_user_(rounded_[order_[i]])));
-    });
-  }
-
   const SolveTask<T>& task_;
   Pacer& pacer_;
   Lasso<T> problem_;
-  int exponent_ = 0, barrier_exponent_ = INT32_MAX;
-  Rescale from_user_, to_user_;
-  double* signal_;
+  bool same_units_ = false;  // as when the barriers were last computed
   T* correlations_;
   double* rounded_;
-  int32_t* order_;
+  CodeOrder order_;
   ActiveSet<T> set_;
   GramOracle<T> fast_;
   ExactOracle<T> exact_;

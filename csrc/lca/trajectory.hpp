@@ -11,8 +11,8 @@ namespace pylca::PYLCA_ISA {
 template <class T>
 struct Trajectory {
   Neurons<T> neurons;
-  T *signal, *drive;  // both scaled so that `drive` is the increment from rest
-  T* lam;
+  T *signal, *drive;   // both scaled so that `drive` is the increment from rest
+  T *lam, *threshold;  // one array, unless the two may differ
   double* falling_lam;
   int exponent;
   double peak;  // what the residual is relative to
@@ -23,8 +23,10 @@ struct Trajectory {
 
   void take(Arena& arena, const SimulateTask<T>& task) {
     const Index count = task.dictionary.atoms.count;
-    neurons = Neurons<T>::take(arena, count);
+    const bool soft = task.penalty.activation.family == Family::soft;
+    neurons = Neurons<T>::take(arena, count, soft);
     lam = arena.take<T>(count);
+    threshold = task.penalty.activation.family != Family::entrywise ? lam : arena.take<T>(count);
     falling_lam = arena.take<double>(task.lam_start ? count : 0);
   }
 
@@ -41,6 +43,8 @@ struct Trajectory {
       const int start_exponent = exponent_of(largest_start);
       exponent = largest_drive > 0 ? max(exponent, start_exponent) : start_exponent;
     }
+    // A user's function is reached by one multiplication, so its unit must be a number.
+    if (task.penalty.activation.activate) exponent = max(exponent, -1000);
     const Rescale own_units(-exponent);
     const double rate_mantissa = task.rate * power_of_two<double>(-rate_exponent);
     const T gain = T(Rescale(min(drive_exponent - exponent, 0))(rate_mantissa));
@@ -51,13 +55,13 @@ struct Trajectory {
     peak = largest_drive > 0 ? gain * largest_drive : task.rate * own_units(double(largest_start));
 
     clear(neurons.state, count), clear(neurons.low, count), clear(neurons.leak, count);
-    clear(lam, count);
+    clear(lam, count), clear(threshold, count);
     neurons.active_count = 0;
     if (task.start.data) {
       for (Index n = 0; n < count; ++n) neurons.state[n] = T(own_units(double(task.start[row][n])));
     }
     if (falling_steps(task)) __builtin_memcpy(falling_lam, task.lam_start, count * sizeof(double));
-    set_lam(falling_steps(task) ? falling_lam : task.penalty.lam, count);
+    falling_steps(task) ? set_falling_lam(task.penalty, count) : set_lam(task.penalty, count);
     step = 0;
     next_nap = falling_steps(task);
     finished = false;
@@ -70,16 +74,36 @@ struct Trajectory {
   // Sets the thresholds for step + 1. `ratios` holds each atom's fall per step.
   void lower_lam(const SimulateTask<T>& task, const double* __restrict ratios) {
     const Index count = task.dictionary.atoms.count;
-    if (step + 1 == falling_steps(task)) return set_lam(task.penalty.lam, count);
+    if (step + 1 == falling_steps(task)) return set_lam(task.penalty, count);
     for (Index n = 0; n < count; ++n) falling_lam[n] *= ratios[n];
-    set_lam(falling_lam, count);
+    set_falling_lam(task.penalty, count);
   }
 
  private:
-  void set_lam(const double* __restrict user_lam, Index count) {
+  void convert(const double* __restrict given, T* __restrict out, Index count) const {
     const Rescale own_units(-exponent);
-    T* __restrict out = lam;
-    for (Index n = 0; n < count; ++n) out[n] = T(own_units(user_lam[n]));
+    for (Index n = 0; n < count; ++n) out[n] = T(own_units(given[n]));
+  }
+
+  void set_lam(const Penalty& penalty, Index count) {
+    convert(penalty.lam, lam, count);
+    if (threshold != lam) convert(penalty.threshold, threshold, count);
+  }
+
+  void set_falling_lam(const Penalty& penalty, Index count) {
+    convert(falling_lam, lam, count);
+    if (threshold == lam) return;
+    Activator activator(penalty.activation, penalty.nonneg);
+    const Rescale own_units(-exponent);
+    for (Index n = 0; n < count; ++n) {
+      if (n && falling_lam[n] == falling_lam[n - 1]) {
+        threshold[n] = threshold[n - 1];
+      } else {
+        // A search at every step for every atom would cost more than a user's dead zone saves.
+        const bool skipped = n && activator.is_users();
+        threshold[n] = skipped ? 0 : T(own_units(activator.threshold(falling_lam[n])));
+      }
+    }
   }
 };
 

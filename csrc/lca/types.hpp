@@ -1,6 +1,7 @@
 // What the LCA kernels take and return.
 #pragma once
 
+#include "activation/types.hpp"
 #include "linalg/views.hpp"
 
 namespace pylca {
@@ -15,11 +16,6 @@ struct DictionaryView {
   int exponent;
   Rows<const Pair> coarse_atoms;  // their directions in 16 bits; may have no rows
   const T* rounded_norms;         // zero-padded
-};
-
-struct Penalty {
-  const double* lam;  // one per atom
-  bool nonneg;
 };
 
 // Codes as the user gave them: dense, sparse with ascending indices, or neither.
@@ -41,15 +37,22 @@ enum class Outcome : int64_t {
   converged,
   out_of_iterations,
   out_of_precision,  // the codes cannot be made more exact in this dtype
+  no_fixed_point,    // neurons keep switching where the activation jumps
   overflowed,        // the result does not fit the dtype
   diverged,
-  out_of_room,  // the active set outgrew `capacity`: call again with more
+  not_a_number,  // from a user's function
+  out_of_room,   // the active set outgrew `capacity`: call again with more
 };
 
 struct Report {
   double objective, gap, residual;
   int64_t iterations;
   Outcome outcome;
+
+  // The first two fields then hold the arguments at which the function gave NaN.
+  PYLCA_INLINE static Report failure(double argument, double lam) {
+    return {argument, lam, 0, 0, Outcome::not_a_number};
+  }
 };
 
 template <class T>

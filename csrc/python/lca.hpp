@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/lca.hpp"
+#include "engine/penalty.hpp"
 #include "python/arrays.hpp"
 #include "python/call.hpp"
 
@@ -28,8 +29,9 @@ struct DictionaryBinding {
     return rows_of<T>(signals, -1, self.signal_length());
   }
 
-  static Penalty penalty_of(const Self& self, py::handle lam, bool nonneg) {
-    return {vector_of<double>(lam, self.atom_count()), nonneg};
+  static const Penalty& penalty_of(const Self& self, const OwnedPenalty& penalty) {
+    require(penalty.size() == self.atom_count());
+    return penalty.view();
   }
 
   // Runs drive(job, reports, starts) for a SparseResult. Returns the CSR arrays, the reports, how
@@ -61,10 +63,10 @@ struct DictionaryBinding {
     return self;
   }
 
-  static py::tuple solve(const Self& self, py::handle signals, py::handle lam, bool nonneg,
+  static py::tuple solve(const Self& self, py::handle signals, const OwnedPenalty& penalty,
                          py::handle init, double tol, Index max_iterations, const py::tuple& run) {
     const Rows<const T> rows = signals_of(self, signals);
-    SolveTask<T> task{self.view(), penalty_of(self, lam, nonneg),
+    SolveTask<T> task{self.view(), penalty_of(self, penalty),
                       rows,        codes_of(self, init, rows.count),
                       tol,         max_iterations,
                       0,           nullptr};
@@ -97,7 +99,7 @@ struct DictionaryBinding {
     return history;
   }
 
-  static py::tuple simulate(const Self& self, py::handle signals, py::handle lam, bool nonneg,
+  static py::tuple simulate(const Self& self, py::handle signals, const OwnedPenalty& penalty,
                             py::handle lam_start, py::handle start, Index steps, double rate,
                             py::handle tol, const py::dict& history, py::handle neurons,
                             Index every, const py::tuple& run) {
@@ -106,7 +108,7 @@ struct DictionaryBinding {
     const NewRows<T> states(rows.count, atoms);
     SimulateTask<T> task{
         .dictionary = self.view(),
-        .penalty = penalty_of(self, lam, nonneg),
+        .penalty = penalty_of(self, penalty),
         .lam_start = lam_start.is_none() ? nullptr : vector_of<double>(lam_start, atoms),
         .signals = rows,
         .start = start.is_none() ? Rows<const T>{} : rows_of<T>(start, rows.count, atoms),
@@ -125,29 +127,30 @@ struct DictionaryBinding {
                       });
   }
 
-  static py::array lam_max(const Self& self, py::handle signals, bool nonneg,
+  static py::array lam_max(const Self& self, py::handle signals, const OwnedPenalty& penalty,
                            const py::tuple& run) {
     const Rows<const T> rows = signals_of(self, signals);
+    const Penalty& view = penalty_of(self, penalty);
     py::array_t<double> values(rows.count);
     double* out = values.mutable_data();
     Call(run).run([&](Job& job) {
       require_finite(job, self.kernels(), rows, "Y");
-      pylca::lam_max(job, self, nonneg, rows, out);
+      pylca::lam_max(job, self, view, rows, out);
     });
     return values;
   }
 
-  static py::array objective(const Self& self, py::handle signals, py::handle codes, py::handle lam,
-                             const py::tuple& run) {
+  static py::array objective(const Self& self, py::handle signals, py::handle codes,
+                             const OwnedPenalty& penalty, const py::tuple& run) {
     const Rows<const T> rows = signals_of(self, signals);
     const CodeRows<T> given = codes_of(self, codes, rows.count);
-    const double* weights = vector_of<double>(lam, self.atom_count());
+    const Penalty& view = penalty_of(self, penalty);
     py::array_t<double> values(rows.count);
     double* out = values.mutable_data();
     Call(run).run([&](Job& job) {
       require_finite(job, self.kernels(), rows, "Y");
       require_finite(job, self.kernels(), given.dense, "codes");
-      pylca::objective(job, self, weights, rows, given, out);
+      pylca::objective(job, self, view, rows, given, out);
     });
     return values;
   }
@@ -164,13 +167,13 @@ struct DictionaryBinding {
   }
 
   static py::array fixed_point_states(const Self& self, py::handle signals, py::handle codes,
-                                      py::handle lam, bool nonneg, const py::tuple& run) {
+                                      const OwnedPenalty& penalty, const py::tuple& run) {
     const Rows<const T> rows = signals_of(self, signals);
     const CodeRows<T> given = codes_of(self, codes, rows.count);
-    const Penalty penalty = penalty_of(self, lam, nonneg);
+    const Penalty& view = penalty_of(self, penalty);
     const NewRows<T> states(rows.count, self.atom_count());
     Call(run).run(
-        [&](Job& job) { pylca::fixed_point_states(job, self, penalty, rows, given, states.rows); });
+        [&](Job& job) { pylca::fixed_point_states(job, self, view, rows, given, states.rows); });
     return states.array;
   }
 

@@ -1,4 +1,5 @@
 // pylca._native. Its signatures are documented in pylca/_native.pyi.
+#include "python/activation.hpp"
 #include "python/hopfield.hpp"
 #include "python/lca.hpp"
 
@@ -18,6 +19,8 @@ PYBIND11_MODULE(_native, module) {
   module.attr("CONVERGED") = int(Outcome::converged);
   module.attr("OUT_OF_ITERATIONS") = int(Outcome::out_of_iterations);
   module.attr("OUT_OF_PRECISION") = int(Outcome::out_of_precision);
+  module.attr("NO_FIXED_POINT") = int(Outcome::no_fixed_point);
+  module.attr("NOT_A_NUMBER") = int(Outcome::not_a_number);
   module.attr("OVERFLOWED") = int(Outcome::overflowed);
   module.attr("DIVERGED") = int(Outcome::diverged);
 #if defined(__clang__)
@@ -32,6 +35,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("instruction_set", [] { return current_instruction_set().name; });
   module.def("select_instruction_set", &select_instruction_set);
 
+  ActivationBinding::bind(module);
   DictionaryBinding<float>::bind(module, "Dictionary32");
   DictionaryBinding<double>::bind(module, "Dictionary64");
   MemoryBinding<float>::bind(module, "Memory32");

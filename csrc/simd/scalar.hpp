@@ -57,6 +57,14 @@ PYLCA_INLINE To bit_cast(From from) {
   return to;
 }
 
+// Halfway between two numbers that are at least 0, counting the numbers in between. Bisection
+// with it ends within as many rounds as T has bits, whatever the range.
+template <class T>
+PYLCA_INLINE T midway(T low, T high) {
+  using Word = typename Traits<T>::Bits;
+  return bit_cast<T>(Word((bit_cast<Word>(low) + bit_cast<Word>(high)) / 2));
+}
+
 // floor(log2|x|), limited so that 2^±exponent are normal numbers of type T.
 template <class T>
 PYLCA_INLINE int exponent_of(T x) {

@@ -69,11 +69,45 @@ PYLCA_INLINE Vec<Wide> load_as(const T* from) {
   return __builtin_convertvector(narrow, Vec<Wide>);
 }
 
+// One vector of T from the float64 vectors part(offset) that cover it.
+template <class T, class Part>
+PYLCA_INLINE Vec<T> narrow(Part part) {
+  if constexpr (sizeof(T) == sizeof(double)) {
+    return part(0);
+  } else {
+    using Half = typename VectorOf<T, PYLCA_VECTOR_BYTES / 2>::Type;
+    const Half low = __builtin_convertvector(part(0), Half);
+    const Half high = __builtin_convertvector(part(kLanes<double>), Half);
+#if defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
+    return _mm256_set_m128(high, low);
+#else
+    Vec<T> whole{};
+    PYLCA_UNROLL
+    for (int lane = 0; lane < kLanes<double>; ++lane) {
+      whole[lane] = low[lane], whole[kLanes<double> + lane] = high[lane];
+    }
+    return whole;
+#endif
+  }
+}
+
 PYLCA_INLINE float abs(float x) { return __builtin_fabsf(x); }
 PYLCA_INLINE double abs(double x) { return __builtin_fabs(x); }
 PYLCA_INLINE Vec<float> abs(Vec<float> v) { return Vec<float>(Bits<float>(v) & (~0u >> 1)); }
 PYLCA_INLINE Vec<double> abs(Vec<double> v) {
   return Vec<double>(Bits<double>(v) & (~uint64_t{0} >> 1));
+}
+
+// The magnitude must be at least 0, or it is flipped instead.
+PYLCA_INLINE Vec<double> with_sign(Vec<double> magnitude, Vec<double> sign) {
+  return Vec<double>(Bits<double>(magnitude) ^ (Bits<double>(sign) & uint64_t{1} << 63));
+}
+
+template <class V>
+PYLCA_INLINE V sqrt(V v) {
+  PYLCA_UNROLL
+  for (int lane = 0; lane < kLanesOf<V>; ++lane) v[lane] = __builtin_sqrt(v[lane]);
+  return v;
 }
 
 using pylca::max;

@@ -1,0 +1,192 @@
+// How the cost λ‖a_g‖ moves the codes of a working set. Has the interface of EntrywiseRule.
+#pragma once
+
+#include "lca/cost.hpp"
+#include "lca/relax/working_set.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+class GroupRule {
+ public:
+  GroupRule(Arena& arena, WorkingSet& set, const Penalty& penalty)
+      : set_(set),
+        penalty_(penalty),
+        blocks_(arena.take<Block>(set.capacity)),
+        trial_(arena.take<double>(set.capacity)) {}
+
+  // This cost is homogeneous, so codes and correlations keep their own units.
+  double reset(Units units) {
+    lam_units_ = Rescale(-units.correlation());
+    count_ = 0;
+    return 1;
+  }
+
+  Failure failure() const { return {}; }
+
+  // Takes in a group: the slots from `first` on.
+  void admit(Index first) {
+    const double lam = min(lam_units_(penalty_.lam[set_.atoms[first]]), 0x1p200);
+    // Gershgorin's bound on the curvature of the group.
+    double curvature = 0x1p-1000;
+    for (Index i = first; i < set_.size; ++i) {
+      double row = 0;
+      for (Index j = first; j < set_.size; ++j) row += abs(set_.gram[i][j]);
+      curvature = max(curvature, row);
+      set_.lams[i] = lam;
+    }
+    blocks_[count_++] = {first, set_.size, lam, 1 / curvature};
+  }
+
+  void start(Index slot, double value) { set_.move(slot, value); }
+
+  // One proximal gradient step on each group.
+  void sweep() {
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block) {
+      const double size = norm(*block, [&](Index i) {
+        return trial_[i] = allowed(set_.values[i] + block->rate * set_.correlations[i]);
+      });
+      const double kept = size > block->rate * block->lam ? 1 - block->rate * block->lam / size : 0;
+      for (Index i = block->first; i < block->last; ++i) set_.move(i, kept * trial_[i]);
+    }
+  }
+
+  // The subgradient of the cost that is nearest to the correlations.
+  void update_leaks() {
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block) {
+      const double size = size_of(*block), pull = size > 0 ? 0 : pull_on(*block);
+      const double kept = pull > block->lam ? block->lam / pull : 1;
+      for (Index i = block->first; i < block->last; ++i) {
+        const double correlation = set_.correlations[i];
+        set_.leaks[i] = size > 0 ? block->lam * (set_.values[i] / size) : kept * correlation;
+        if (penalty_.nonneg && set_.values[i] == 0 && correlation < 0) set_.leaks[i] = correlation;
+      }
+    }
+  }
+
+  Index linearise(int32_t* free) const {
+    Index count = 0;
+    for (Index i = 0; i < set_.size; ++i) {
+      if (set_.values[i] != 0) free[count++] = int32_t(i);
+    }
+    return count;
+  }
+
+  // The cost curves only across the direction of a group's code.
+  bool add_curvature(Rows<double> matrix, const int32_t* free, bool) const {
+    Index first = 0, last = 0;
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block, first = last) {
+      while (last < matrix.count && free[last] < block->last) ++last;
+      if (first == last) continue;
+      const double per_size = 1 / size_of(*block), bend = block->lam * per_size;
+      for (Index i = first; i < last; ++i) {
+        const double along = set_.values[free[i]] * per_size;
+        for (Index j = first; j < last; ++j) {
+          matrix[i][j] += bend * ((i == j) - along * set_.values[free[j]] * per_size);
+        }
+      }
+    }
+    return false;
+  }
+
+  double first_exit(const double* direction) const {
+    double length = kInfinity;
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block) {
+      double squares = 0, inwards = 0;
+      for (Index i = block->first; i < block->last; ++i) {
+        const double value = set_.values[i];
+        squares += square(value), inwards -= value * direction[i];
+        if (penalty_.nonneg && direction[i] < 0) length = min(length, -value / direction[i]);
+      }
+      if (inwards > 0 && block->lam > 0) length = min(length, squares / inwards);
+    }
+    return length;
+  }
+
+  double propose(double length, const double* direction) {
+    constexpr double kZero = 0x1p-40;
+    double slope = 0;
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block) {
+      double overlap = 0, outwards = 0;
+      const double size = norm(*block, [&](Index i) {
+        const double moved = set_.values[i] + length * direction[i];
+        trial_[i] = penalty_.nonneg && moved < kZero * set_.values[i] ? 0 : moved;
+        overlap += trial_[i] * set_.values[i], outwards += trial_[i] * direction[i];
+        return trial_[i];
+      });
+      if (size > 0) slope += block->lam * outwards / size;
+      // A group that would turn round stops at 0.
+      if (block->lam > 0 && overlap <= kZero * square(size_of(*block))) {
+        fill(trial_ + block->first, block->last - block->first, 0.0);
+      }
+    }
+    return slope;
+  }
+
+  double cost_change(double* change) const {
+    double cost = 0;
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block) {
+      double growth = 0;  // of the squared size, without cancellation
+      const double size = norm(*block, [&](Index i) {
+        change[i] = trial_[i] - set_.values[i];
+        growth += change[i] * (trial_[i] + set_.values[i]);
+        return trial_[i];
+      });
+      if (growth != 0) cost += block->lam * growth / (size + size_of(*block));
+    }
+    return cost;
+  }
+
+  void accept() {
+    for (Index i = 0; i < set_.size; ++i) set_.values[i] = trial_[i];
+  }
+
+  Duality duality(double shrink, double rounding) const {
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block) {
+      const double pull = pull_on(*block);
+      const double most =
+          block->lam + rounding * norm(*block, [&](Index i) { return set_.norms[i]; });
+      if (pull > most) shrink = min(shrink, most / pull);
+    }
+    double slackness = 0;
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block) {
+      double term = block->lam * size_of(*block);
+      for (Index i = block->first; i < block->last; ++i) {
+        term -= shrink * set_.values[i] * set_.correlations[i];
+      }
+      slackness += abs(term);
+    }
+    return {shrink, slackness};
+  }
+
+ private:
+  struct Block {
+    Index first, last;
+    double lam, rate;
+  };
+
+  double allowed(double x) const { return penalty_.nonneg ? max(x, 0.0) : x; }
+
+  template <class Entry>
+  static double norm(const Block& block, Entry entry) {
+    double squares = 0;
+    for (Index i = block.first; i < block.last; ++i) squares += square(entry(i));
+    return __builtin_sqrt(squares);
+  }
+
+  double size_of(const Block& block) const {
+    return norm(block, [&](Index i) { return set_.values[i]; });
+  }
+
+  double pull_on(const Block& block) const {
+    return norm(block, [&](Index i) { return allowed(set_.correlations[i]); });
+  }
+
+  WorkingSet& set_;
+  const Penalty& penalty_;
+  Rescale lam_units_;
+  Block* blocks_;
+  Index count_ = 0;
+  double* trial_;
+};
+
+}  // namespace pylca::PYLCA_ISA

@@ -1,0 +1,256 @@
+// The solver for every activation but the lasso's: settle a working set, scan for atoms that want
+// to enter, and judge the result in float64 on Φ itself.
+#pragma once
+
+#include "lca/codes.hpp"
+#include "lca/relax/entrywise_rule.hpp"
+#include "lca/relax/group_rule.hpp"
+#include "lca/relax/newton.hpp"
+#include "lca/relax/outsiders.hpp"
+#include "lca/rounding.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+template <class T, class Rule>
+class Relaxer {
+ public:
+  Relaxer(Arena& arena, const SolveTask<T>& task, Pacer& pacer)
+      : task_(task),
+        pacer_(pacer),
+        atoms_(task.dictionary.atoms),
+        set_(arena, task.capacity),
+        rule_(arena, set_, task.penalty),
+        newton_(arena, set_, rule_, pacer),
+        outsiders_(arena, task.dictionary, task.penalty),
+        cost_(arena, task.penalty),
+        residual_(arena.take<double>(atoms_.length)),
+        atom_(arena.take<double>(atoms_.length)),
+        narrow_residual_(arena.take<T>(atoms_.length)),
+        correlations_(arena.take<T>(atoms_.count)),
+        active_(arena.take<int32_t>(task.capacity)),
+        weights_(arena.take<double>(task.capacity)),
+        rounded_(arena.take<double>(task.capacity)),
+        order_(arena, task.capacity) {}
+
+  // `signal` is normalised by 2^exponent, and `drive` is its correlations. Writes the code.
+  Report solve(const T* signal, const T* drive, int exponent, SparseVector<T> init,
+               int64_t iterations, CodeWriter<T>& writer, Index row) {
+    Report report{0, 0, 0, iterations, Outcome::out_of_room};
+    if (!begin(signal, drive, exponent, init)) return report;
+    report.outcome = iterate(drive, report.iterations);
+    if (report.outcome == Outcome::out_of_room || pacer_.stopped()) return report;
+    const Rescale to_user(units_.code());
+    if (!round_codes<T>(set_.values, set_.size, units_, rounded_)) {
+      report.outcome = Outcome::overflowed;
+      clear(rounded_, set_.size);
+    }
+    order_.write(writer, row, set_.atoms, rounded_, set_.size, to_user);
+    judge_rounded(report);
+    const Failure failure = rule_.failure().happened ? rule_.failure() : cost_.failure();
+    return failure.happened ? Report::failure(failure.argument, failure.lam) : report;
+  }
+
+ private:
+  bool begin(const T* signal, const T* drive, int exponent, SparseVector<T> init) {
+    units_ = {exponent, task_.dictionary.exponent};
+    gain_ = rule_.reset(units_), root_gain_ = __builtin_sqrt(gain_);
+    signal_ = signal;
+    set_.size = 0;
+    exact_gram_ = !task_.dictionary.gram.count;
+    outsiders_.reset(units_);
+    squared_residual_ = squared_signal_ = subtract_codes(set_.values);
+    peak_ = gain_ * largest_magnitude(drive, atoms_.count);
+
+    const Rescale from_user(-units_.code());
+    for (Index i = 0, slot = 0; i < init.count && !pacer_.stopped(); ++i) {
+      const int32_t atom = init.index[i];
+      const double value = from_user(double(init.value[i])), norm = task_.dictionary.norms[atom];
+      if (task_.penalty.pull(value) <= 0 || norm == 0) continue;
+      if (outsiders_.is_outside(atom) && !admit(outsiders_.entry_of(atom))) return false;
+      for (slot = set_.size - 1; set_.atoms[slot] != atom;) --slot;
+      // A wild guess keeps its sign, but must not swamp the digits of the answer.
+      const double limit = 0x1p20 * __builtin_sqrt(squared_signal_) / norm;
+      if (limit > 0) rule_.start(slot, clamp(value, -limit, limit));
+    }
+    return true;
+  }
+
+  Outcome iterate(const T* drive, int64_t& iterations) {
+    double share = task_.tol / 8, least_strain = kInfinity, least_objective = kInfinity;
+    for (int stalls = 0;; ++iterations) {
+      scan(set_.size ? nullptr : drive);
+      if (pacer_.stopped() || rule_.failure().happened) return Outcome::out_of_iterations;
+      if (!outsiders_.waiting.size()) {
+        const double objective = objective_of(squared_residual_);
+        const double tension = strain(set_, accuracy(task_.tol));
+        const bool done = task_.penalty.convex ? gap() <= task_.tol / 2 * objective : tension <= 1;
+        if (done || fits_exactly(objective, 0.5)) return Outcome::converged;
+        const bool progress = tension < 0.9 * least_strain || objective < least_objective;
+        least_strain = min(least_strain, tension);
+        least_objective = min(least_objective, objective * (1 - 0x1p-46));
+        if ((stalls = progress ? 0 : stalls + 1) == 4) {
+          // Far from rounding, only a jump of T can keep the neurons from settling.
+          const bool cycling = !task_.penalty.convex && strain(set_, accuracy(0x1p-20)) > 1;
+          return cycling ? Outcome::no_fixed_point : Outcome::out_of_precision;
+        }
+        if (share < task_.tol / 64) use_exact_gram();
+        share /= 4;
+      }
+      if (iterations >= task_.max_iterations) return Outcome::out_of_iterations;
+      // Admitting few at a time costs scans, but leads a concave cost to a lower fixed point.
+      const Index active = set_.active_count();
+      const Index size = set_.size, most = max<Index>(task_.penalty.convex ? 16 : 4, active / 2);
+      while (outsiders_.waiting.size() && set_.size - size < most && !pacer_.stopped()) {
+        if (!admit(outsiders_.waiting.pop())) return Outcome::out_of_room;
+      }
+      // While many are waiting, the set is about to change and need not be settled closely.
+      const double rough = min(0.1 * (1 - outsiders_.shrink) / (outsiders_.shrink + 0x1p-40), 1e3);
+      newton_.settle(accuracy(outsiders_.waiting.size() ? max(rough, share) : share));
+    }
+  }
+
+  // Recomputes the set's correlations exactly, and looks at all the other atoms.
+  void scan(const T* known) {
+    squared_residual_ = subtract_codes(set_.values);
+    correlate_set(0);
+    rule_.update_leaks();
+    if (!known) {
+      copy_padded(narrow_residual_, residual_, atoms_.length);
+      dots(every_row(atoms_), atoms_.count, narrow_residual_, atoms_.length, correlations_);
+    }
+    const double roundings = double(atoms_.length + 8) * Traits<T>::kEpsilon;
+    outsiders_.scan(known ? known : correlations_, roundings * __builtin_sqrt(squared_residual_));
+    pacer_.spend((atoms_.count + 4 * set_.size + 64) * (atoms_.length + 16));
+  }
+
+  // residual = y − Φa. Returns its squared norm, and leaves the active codes listed.
+  double subtract_codes(const double* codes) {
+    active_count_ = 0;
+    for (Index i = 0; i < set_.size; ++i) {
+      active_[active_count_] = set_.atoms[i], weights_[active_count_] = codes[i];
+      active_count_ += codes[i] != 0;
+    }
+    copy_padded(residual_, signal_, atoms_.length);
+    subtract_rows(listed_rows(atoms_, active_), weights_, active_count_, atoms_.length, residual_);
+    return dot(residual_, residual_, atoms_.length);
+  }
+
+  void correlate_set(Index first) {
+    first = first / kLanes<double> * kLanes<double>;
+    double* out = set_.correlations + first;
+    dots(listed_rows(atoms_, set_.atoms + first), set_.size - first, residual_, atoms_.length, out);
+    for (Index i = 0; i < set_.size - first; ++i) out[i] *= gain_;
+  }
+
+  bool admit(int32_t entry) {
+    const Index first = set_.size;
+    const bool room = outsiders_.release(entry, set_.capacity - first, [&](int32_t atom) {
+      const Index slot = set_.append(atom);
+      set_.norms[slot] = root_gain_ * task_.dictionary.norms[atom];
+      write_gram_row(slot);
+    });
+    if (!room) return false;
+    correlate_set(first);
+    rule_.admit(first);
+    return true;
+  }
+
+  void write_gram_row(Index slot) {
+    double* row = set_.gram[slot];
+    if (exact_gram_) {
+      copy_padded(atom_, atoms_[set_.atoms[slot]], atoms_.length, gain_);
+      dots(listed_rows(atoms_, set_.atoms), slot + 1, atom_, atoms_.length, row);
+    } else {
+      const T* cached = task_.dictionary.gram[set_.atoms[slot]];
+      for (Index i = 0; i < slot; ++i) row[i] = gain_ * cached[set_.atoms[i]];
+    }
+    // Rounding must not make the matrix indefinite, or descent on it would run away. The lift only
+    // slows the codes between two scans, and does not move their fixed point.
+    const double noise = exact_gram_ ? Traits<double>::kEpsilon : Traits<T>::kEpsilon;
+    row[slot] = square(set_.norms[slot]) * (1 + (8 + 4 * __builtin_sqrt(double(slot))) * noise);
+    set_.mirror(slot);
+    pacer_.spend(slot * (exact_gram_ ? 4 * atoms_.length + 64 : 64));
+  }
+
+  // The cached Gram matrix has stopped paying: its rounding hides what is left to do.
+  void use_exact_gram() {
+    if (exact_gram_ || sizeof(T) == sizeof(double)) return;
+    exact_gram_ = true;
+    for (Index slot = 0; slot < set_.size && !pacer_.stopped(); ++slot) write_gram_row(slot);
+  }
+
+  // What the rounding errors of a residual are relative to, in the set's units.
+  double scale() const { return root_gain_ * __builtin_sqrt(squared_signal_) + set_.weight(); }
+
+  Accuracy accuracy(double share) const {
+    return {share, peak_, 8 * Traits<double>::kEpsilon * scale()};
+  }
+
+  // After subtract_codes().
+  double objective_of(double squared_residual) {
+    pacer_.spend(active_count_ * cost_.effort());
+    return squared_residual / 2 + cost_({active_, weights_, active_count_}, units_);
+  }
+
+  bool fits_exactly(double objective, double share) const {
+    return is_exact_fit<T>(objective, __builtin_sqrt(squared_signal_), set_.weight() / root_gain_,
+                           set_.size, share);
+  }
+
+  // Primal − dual, after scan().
+  double gap() {
+    const double rounding = 64 * Traits<double>::kEpsilon * scale();
+    const Duality duality = rule_.duality(outsiders_.shrink, rounding);
+    return square(1 - duality.shrink) * squared_residual_ / 2 + duality.slackness / gain_;
+  }
+
+  // The dual point stays that of the exact codes, so rounding adds only what it adds to the primal.
+  void judge_rounded(Report& report) {
+    double excess = task_.penalty.convex ? gap() : 0;
+    const double squared_residual = subtract_codes(rounded_);
+    const double objective = objective_of(squared_residual);
+    correlate_set(0);
+    double violation = gain_ * outsiders_.violation;
+    excess += (squared_residual - squared_residual_) / 2;
+    for (Index i = 0; i < set_.size; ++i) {
+      excess += set_.leaks[i] * (rounded_[i] - set_.values[i]) / gain_;
+    }
+    rule_.update_leaks();
+    for (Index i = 0; i < set_.size; ++i) {
+      violation = max(violation, abs(set_.correlations[i] - set_.leaks[i]));
+    }
+    report.residual = peak_ > 0 ? violation / peak_ : 0;
+    report.objective = Rescale(units_.signal)(Rescale(units_.signal)(objective));
+    report.gap = objective > 0 ? clamp(excess / objective, 0.0, 1.0) : 0;
+    if (!task_.penalty.convex) report.gap = __builtin_nan("");
+    if (report.outcome == Outcome::overflowed) return;
+    if (fits_exactly(objective, 1) || report.gap <= task_.tol) {
+      report.outcome = Outcome::converged;
+    } else if (report.outcome == Outcome::converged &&
+               (task_.penalty.convex || !(report.residual <= task_.tol))) {
+      report.outcome = Outcome::out_of_precision;
+    }
+  }
+
+  const SolveTask<T>& task_;
+  Pacer& pacer_;
+  Rows<const T> atoms_;
+  WorkingSet set_;
+  Rule rule_;
+  Newton<Rule> newton_;
+  Outsiders<T> outsiders_;
+  Cost cost_;
+  Units units_{};
+  double gain_ = 1, root_gain_ = 1;  // from the stored atoms' units to the set's
+  const T* signal_ = nullptr;
+  double squared_signal_ = 0, squared_residual_ = 0, peak_ = 0;
+  bool exact_gram_ = false;
+  double *residual_, *atom_;
+  T *narrow_residual_, *correlations_;
+  int32_t* active_;
+  double *weights_, *rounded_;
+  Index active_count_ = 0;
+  CodeOrder order_;
+};
+
+}  // namespace pylca::PYLCA_ISA

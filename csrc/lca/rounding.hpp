@@ -1,0 +1,57 @@
+// What the solvers share about returning float64 codes in the network's dtype.
+#pragma once
+
+#include "lca/codes.hpp"
+#include "lca/cost.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+// The values as they will be returned, still in the solver's units. Both arrays are zero-padded to
+// a vector. False if one does not fit the dtype.
+template <class T>
+bool round_codes(const double* values, Index size, Units units, double* rounded) {
+  const Rescale to_user(units.code()), from_user(-units.code());
+  const Index count = round_up(size, kLanes<double>);
+  for (Index i = 0; i < count; ++i) rounded[i] = from_user(double(T(to_user(values[i]))));
+  return all_finite(rounded, count);
+}
+
+// Whether an objective is 0 to within `share` of the error of rounding `size` codes, whose weight
+// is ‖(aᵢ‖φᵢ‖)ᵢ‖. No relative gap can be reached when the optimum itself is 0.
+template <class T>
+PYLCA_INLINE bool is_exact_fit(double objective, double signal_norm, double weight, Index size,
+                               double share) {
+  constexpr double kEpsilon = Traits<T>::kEpsilon;
+  // Enormous codes must not excuse a residual that is large against the signal.
+  if (2 * objective > kEpsilon * square(signal_norm)) return false;
+  const double rounding = kEpsilon + __builtin_sqrt(double(size)) * Traits<double>::kEpsilon;
+  return 2 * objective <= square(share * rounding * (signal_norm + weight));
+}
+
+// Writes a code whose atoms are in any order.
+class CodeOrder {
+ public:
+  CodeOrder(Arena& arena, Index capacity) : order_(arena.take<int32_t>(capacity)) {}
+
+  // Overwrites the padding of `atoms`.
+  template <class T>
+  SparseVector<T> write(CodeWriter<T>& writer, Index row, int32_t* atoms, const double* values,
+                        Index size, Rescale to_user) const {
+    // Counting the smaller atoms sorts without a branch.
+    const Index count = round_up(size, kLanes<int32_t>);
+    fill<int32_t>(atoms + size, count - size, INT32_MAX);
+    for (Index slot = 0; slot < size; ++slot) {
+      Vec<int32_t> smaller{};
+      for (Index i = 0; i < count; i += kLanes<int32_t>) smaller -= load(atoms + i) < atoms[slot];
+      order_[sum_lanes(smaller)] = int32_t(slot);
+    }
+    return writer.write(row, [&](auto put) {
+      for (Index i = 0; i < size; ++i) put(atoms[order_[i]], T(to_user(values[order_[i]])));
+    });
+  }
+
+ private:
+  int32_t* order_;
+};
+
+}  // namespace pylca::PYLCA_ISA

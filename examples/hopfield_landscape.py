@@ -1,0 +1,44 @@
+"""Hopfield trajectories on a 2-D energy landscape: one basin at low β, and then one per pattern."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+
+import pylca
+
+BETAS = (1.0, 5.0, 40.0)
+
+
+def on_circle(degrees: list[float], radius: float = 1) -> np.typing.NDArray[np.float64]:
+    angles = np.radians(degrees)
+    return radius * np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def main() -> Figure:
+    patterns = on_circle([10, 50, 140, 180, 275])
+    starts = on_circle([7.0 + 15 * i for i in range(24)], 1.45)
+    x = np.linspace(-1.6, 1.6, 161)
+    plane = np.stack(np.meshgrid(x, x), axis=-1)
+
+    figure, panels = plt.subplots(1, len(BETAS), figsize=(11, 3.9), layout="constrained")
+    for axes, beta in zip(panels, BETAS, strict=True):
+        memory = pylca.Hopfield(patterns, beta)
+        result = memory.retrieve(starts, record=["states", "energy"])
+        limits = len(np.unique(result.states.round(5), axis=0))
+        descends = all(run.descends for run in pylca.analysis.trajectory(result))
+        print(f"beta {beta:g}: limits {limits}, energy never rose: {descends}")
+
+        energy = memory.energy(plane.reshape(-1, 2)).reshape(plane.shape[:2])
+        axes.contourf(x, x, np.sqrt(energy - energy.min()), 24, cmap="Blues_r")
+        paths = result.history["states"]
+        axes.plot(paths[..., 0], paths[..., 1], ".-", color="0.15", linewidth=0.6, markersize=3)
+        axes.plot(*patterns.T, "*", color="gold", markersize=14, label="pattern")
+        axes.plot(*result.states.T, "o", color="tab:red", markersize=4, label="limit")
+        axes.set(title=f"β = {beta:g}", aspect="equal", xticks=[-1, 0, 1], yticks=[-1, 0, 1])
+    panels[0].legend(loc="lower left", fontsize=8)
+    return figure
+
+
+if __name__ == "__main__":
+    main()
+    plt.show()

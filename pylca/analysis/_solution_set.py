@@ -1,0 +1,127 @@
+"""All the solutions of a lasso problem, and how fast the network approaches them."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+
+from pylca._arrays import FLOAT32, Array, read_only
+from pylca._budget import require_memory
+from pylca._errors import ConvergenceWarning
+from pylca._lca import LCA
+from pylca._lca_results import Solution
+from pylca._scalars import number
+from pylca.activations import Soft
+
+
+@dataclass(frozen=True, eq=False)
+class SolutionSet:
+    """The codes that minimise one signal's objective: a point, or a convex polytope."""
+
+    unique: bool
+    dimension: int
+    rate: float
+    """Near a solution the distance from u to its limit falls like exp(−rate·t/τ).
+
+    It is the least of `eigenvalues` and 1, the rate at which silent neurons settle.
+    """
+    atoms: Array = field(repr=False)
+    """The atoms that are active in some solution, (K,)."""
+    directions: Array = field(repr=False)
+    """An orthonormal basis of the moves between solutions, on `atoms`: (dimension, K)."""
+    eigenvalues: Array = field(repr=False)
+    """Those of the Gram matrix of `atoms` that are not 0, ascending."""
+
+
+def solution_set(solution: Solution, *, tol: float | None = None) -> Any:
+    """All the minimisers of a solution's problem: a `SolutionSet`, or a list for a batch.
+
+    The problem is first solved again in float64, so the accuracy of `solution` does not matter.
+
+    Parameters
+    ----------
+    solution : Solution
+        From `LCA.solve` with the `Soft` activation.
+    tol : float, optional
+        Atoms count as dependent, and a correlation as tied with λ, to within this share: by
+        default 1e-6 in float32 and 1e-10 in float64.
+    """
+    if not isinstance(solution, Solution):
+        raise TypeError(f"solution must be the result of LCA.solve, not {type(solution).__name__}")
+    network, penalty = solution._network, solution._penalty
+    if not isinstance(penalty.activation, Soft):
+        raise ValueError(f"solution must be a lasso's, with Soft(), not {penalty.activation}")
+    default = 1e-6 if network.dtype == FLOAT32 else 1e-10
+    tol = default if tol is None else number(tol, "tol", positive=True)
+
+    require_memory(24 * np.prod(network.shape, dtype=float), "Phi in float64", "use fewer atoms")
+    Phi, signals = network.dictionary.astype(float), solution._signals.astype(float)
+    exact = LCA(Phi, penalty.weights, nonneg=penalty.nonneg, gram_limit=0)
+    with warnings.catch_warnings():
+        # This asks for all that float64 can give.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        polished = exact.solve(signals, init=solution.sparse, tol=1e-14).sparse
+    sets = [
+        _describe(Phi, y, polished[[row]].toarray()[0], penalty.weights, penalty.nonneg, tol)
+        for row, y in enumerate(signals)
+    ]
+    return sets if solution._batched else sets[0]
+
+
+def _describe(
+    Phi: Array, y: Array, code: Array, lam: Array, nonneg: bool, tol: float
+) -> SolutionSet:
+    # All solutions share one residual, so only the atoms whose correlation with it is λ take part.
+    norms, residual = np.linalg.norm(Phi, axis=0), y - Phi @ code
+    correlations = residual @ Phi
+    rounding = 1e-13 * (np.linalg.norm(y) + np.linalg.norm(code * norms))
+    slack = norms * (tol * np.linalg.norm(residual) + rounding)
+    pulls = correlations if nonneg else np.abs(correlations)
+    tied = np.flatnonzero((pulls >= lam - slack) | (code != 0))
+    scales = np.where(norms[tied] > 0, norms[tied], 1)
+    units = Phi[:, tied] / scales
+    require_memory(24 * len(tied) ** 2, "The directions between solutions", "raise lam")
+
+    silent = np.abs(code[tied]) * scales <= rounding
+    one_sided = silent & ((lam[tied] > 0) | nonneg)
+    signs = np.ones(len(tied)) if nonneg else np.sign(correlations[tied])
+    moves = _null_space(units, tol)
+    usable = ~silent | (np.abs(moves).max(axis=1, initial=0) > tol)
+    usable[one_sided] = _can_rise(signs[one_sided, None] * moves[one_sided], tol)
+
+    atoms, moves = tied[usable], _null_space(units[:, usable], tol)
+    dimension = moves.shape[1]
+    directions = np.linalg.qr(moves / scales[usable, None]).Q.T
+    singular = scipy.linalg.svdvals(Phi[:, atoms])[: len(atoms) - dimension]
+    eigenvalues = singular[::-1] ** 2
+    return SolutionSet(
+        dimension == 0,
+        dimension,
+        float(eigenvalues.min(initial=1)),
+        *map(read_only, (atoms, directions, eigenvalues)),
+    )
+
+
+def _null_space(units: Array, tol: float) -> Array:
+    _, singular, right = scipy.linalg.svd(units, full_matrices=units.shape[0] < units.shape[1])
+    basis: Array = right[np.count_nonzero(singular > tol) :].T
+    return basis
+
+
+def _can_rise(rises: Array, tol: float) -> Array:
+    """Which rows of rises·z can be above 0 while none is below it."""
+    count, moves = rises.shape
+    if not rises.size:
+        return np.zeros(count, bool)
+    # Such z form a cone, so one of them lifts every row that any can. Maximise Σ min(row, 1).
+    best = scipy.optimize.linprog(
+        np.r_[np.zeros(moves), -np.ones(count)],
+        A_ub=np.hstack([-np.where(np.abs(rises) > tol, rises, 0), np.eye(count)]),
+        b_ub=np.zeros(count),
+        bounds=[(-1e4, 1e4)] * moves + [(0, 1)] * count,
+    )
+    lifted: Array = np.asarray(best.x)[moves:] > 0.05
+    return lifted

@@ -1,0 +1,151 @@
+"""Compiles a scalar Python function into the slot that the C++ kernels call."""
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numpy.typing import ArrayLike
+
+from pylca import _native, _run
+from pylca._activation import Activation, Entrywise
+from pylca._arrays import Array, real_array
+from pylca._scalars import number
+from pylca._survey import survey
+
+Scalar = Callable[[float, float], float]
+
+_ARRAY = types.CPointer(types.float64)
+_SLOT = types.void(_ARRAY, _ARRAY, _ARRAY, types.intp)
+
+
+def activation(f: Scalar, *, slope: float, cost: Scalar | None = None) -> Activation:
+    """An activation that works wherever a built-in one does, from a function that Numba compiles.
+
+    Parameters
+    ----------
+    f : callable
+        T as `f(u, lam)`, on floats. It must be 0 at u = 0 and never fall as u rises. It need not
+        be odd or continuous, or have a dead zone. Global variables are frozen when it is compiled.
+    slope : float
+        The largest slope of `f`, away from any jumps. It sets the safe step. If it is at most 1
+        and `f` does not jump, the cost is convex, and `solve` certifies it with a duality gap.
+    cost : callable, optional
+        λC(a) as `cost(a, lam)`, with the factor λ included. By default it is integrated from
+        λC′(a) = u − a, to about ten digits.
+
+    Raises
+    ------
+    TypeError
+        If Numba cannot compile a function. A network that is built with the activation samples it
+        at its own λ, and raises a ValueError if it falls, is steeper than `slope`, or does not go
+        with `cost`. Any call in which it returns NaN raises a ValueError.
+    """
+    return Compiled(f, slope, cost)
+
+
+def _compile(function: Any, name: str) -> tuple[Any, Any]:
+    """The function for Numba, and a C function that maps it over arrays."""
+    source = getattr(function, "py_func", function)
+    if not inspect.isfunction(source):
+        raise TypeError(f"{name} must be a Python function of two floats, not {function!r}")
+    try:
+        # A division by zero gives inf or NaN, which is reported, and loops stay free of branches.
+        scalar = numba.njit("float64(float64, float64)", error_model="numpy")(source)
+    except Exception as error:
+        raise TypeError(
+            f"Numba cannot compile {name} as a function from two floats to a float: {error}"
+        ) from None
+
+    def loop(x: Any, lam: Any, out: Any, count: int) -> None:
+        for i in range(count):
+            out[i] = scalar(x[i], lam[i])
+
+    apply = numba.njit(error_model="numpy")(loop)
+
+    def slot(x: Any, lam: Any, out: Any, count: int) -> None:
+        # No exception can pass through the kernels.
+        try:
+            apply(x, lam, out, count)
+        except Exception:
+            for i in range(count):
+                out[i] = math.nan
+
+    return scalar, numba.cfunc(_SLOT, error_model="numpy")(slot)
+
+
+class Compiled(Entrywise):
+    _threshold_is_lam = False
+
+    def __init__(self, f: Scalar, slope: float, cost: Scalar | None) -> None:
+        infinite = real_array(slope, "slope").tolist() == math.inf
+        self._slope = math.inf if infinite else number(slope, "slope", positive=True)
+        self._f, self._f_slot = _compile(f, "f")
+        compiled: tuple[Any, Any] = (None, None) if cost is None else _compile(cost, "cost")
+        self._cost, self._cost_slot = compiled
+        self._latest: tuple[object, bool] = None, False
+
+    def max_slope(self, lam: ArrayLike) -> Any:
+        return self._slope
+
+    def _kernel(self, with_cost: bool = True) -> _native.Activation:
+        cost = self._cost_slot.address if with_cost and self._cost_slot else 0
+        return _native.Activation.compiled(self._f_slot.address, cost)
+
+    def _regularity(self, lam: Array, nonneg: bool) -> tuple[float, bool]:
+        distinct = np.unique(lam)
+        samples = frozenset(distinct[[0, min(1, len(distinct) - 1), len(distinct) // 2, -1]])
+        key, jumps = self._latest
+        if key != (samples, nonneg):
+            jumps = sum(self._check(float(one), nonneg) for one in sorted(samples)) > 0
+            self._latest = (samples, nonneg), jumps
+        return self._slope if self._slope < math.inf else 1.0, self._slope <= 1 and not jumps
+
+    def _check(self, lam: float, nonneg: bool) -> int:
+        """Raises if the function breaks a promise at this λ. Returns how many jumps it has."""
+
+        def mapped(kernel: Callable[..., Array], x: Array) -> Array:
+            return kernel(x, np.full(len(x), lam), _run.DEFAULT)
+
+        u, a, slopes, noise, jumps, _ = survey(
+            partial(mapped, self._kernel().activate), lam or 1, nonneg
+        )
+        where = f"at lam = {lam:g}"
+        if abs(rest := a[u == 0].item()) > 0:
+            raise ValueError(
+                f"f(0, lam) must be 0, so that codes can be 0, but is {rest:g} {where}"
+            )
+        with np.errstate(invalid="ignore"):
+            falls = np.diff(a) < -noise * np.diff(u)
+        if falls.any():
+            raise ValueError(
+                f"f falls near u = {u[falls.argmax()]:g} {where}, so no cost goes with it"
+            )
+        if (steep := slopes > self._slope * (1 + 1e-9) + noise).any():
+            raise ValueError(
+                f"slope is {self._slope:g}, but f has a slope of {slopes[steep].max():g} {where}"
+            )
+        if self._cost is not None:
+            codes = a[(np.abs(u) <= 64 * (lam or 1)) & (np.abs(a) > 0) & np.isfinite(a)][
+                ::16
+            ].copy()
+            given, derived = (mapped(self._kernel(own).cost, codes) for own in (True, False))
+            size = np.abs(derived) + 1e-3 * (np.abs(codes) + lam) ** 2
+            if (wrong := np.abs(given - derived) > 1e-6 * size).any():
+                i = wrong.argmax()
+                raise ValueError(
+                    f"cost({codes[i]:g}, {lam:g}) is {given[i]:g}, but the cost that goes with f "
+                    f"is {derived[i]:g} there; cost must include the factor lam, and be 0 at 0"
+                )
+        return len(jumps)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Numba pickles its functions by value, so lambdas and closures survive.
+        return Compiled, (self._f, self._slope, self._cost)
+
+    def __repr__(self) -> str:
+        return f"jit.activation({self._f.__name__}, slope={self._slope:g})"

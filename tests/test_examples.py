@@ -1,0 +1,52 @@
+"""Runs each example as a user would, and checks what it claims."""
+
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+pytestmark = pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+
+
+@pytest.fixture
+def run(capsys):
+    def output_of(name):
+        plt.switch_backend("Agg")
+        runpy.run_path(Path(__file__).parents[1] / "examples" / f"{name}.py", run_name="__main__")
+        plt.gcf().canvas.draw()
+        plt.close("all")
+        return capsys.readouterr().out.splitlines()
+
+    return output_of
+
+
+def numbers(line):
+    return [float(text) for text in re.findall(r"\d[\d.]*(?:e[-+]\d+)?", line)]
+
+
+def test_lca_activations(run):
+    *proved, hard = run("lca_activations")
+    assert [line.split(": ")[1] for line in proved] == 6 * ["meets (3)–(7)"]
+    assert hard == "Hard(): fails 5a, 7"
+
+
+def test_lca_solution_sets(run):
+    printed, continuum = map(numbers, run("lca_solution_sets"))
+    assert printed[0] == 0
+    assert max(printed[1:]) < 1e-10
+    assert continuum[0] == 1
+    assert continuum[1] > 0.1
+    assert max(continuum[2:]) < 1e-10
+
+
+def test_hopfield_landscape(run):
+    lines = run("hopfield_landscape")
+    assert [numbers(line)[1] for line in lines] == [1, 3, 5]
+    assert all(line.endswith("True") for line in lines)
+
+
+def test_closed_loop(run):
+    (without,), (controlled,) = map(numbers, run("closed_loop"))
+    assert controlled < without / 4
