@@ -36,7 +36,7 @@ def activation(f: Scalar, *, slope: float, cost: Scalar | None = None) -> Activa
         and `f` does not jump, the cost is convex, and `solve` certifies it with a duality gap.
     cost : callable, optional
         λC(a) as `cost(a, lam)`, with the factor λ included. By default it is integrated from
-        λC′(a) = u − a, to about ten digits.
+        λC′(a) = u − a, to about nine digits.
 
     Raises
     ------

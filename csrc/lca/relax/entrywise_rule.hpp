@@ -32,6 +32,16 @@ class EntrywiseRule {
 
   const Failure& failure() const { return activator_.failure(); }
 
+  // What adds to the weight of the codes: a user's function rounds each code like its whole state.
+  double coarseness() const {
+    if (!activator_.is_users()) return 0;
+    double squares = 0;
+    for (Index i = 0; i < set_.size; ++i) {
+      if (set_.values[i] != 0) squares += square(set_.leaks[i] * set_.norms[i]);
+    }
+    return __builtin_sqrt(squares);
+  }
+
   // Takes in the newest slot, whose code is 0.
   void admit(Index first) {
     const Weight weight = weight_of(penalty_, set_.atoms[first], code_units_);
@@ -74,6 +84,22 @@ class EntrywiseRule {
       if (excess_[i] != 0) continue;
       const double lowest = penalty_.nonneg ? -kInfinity : -thresholds_[i];
       set_.leaks[i] = clamp(set_.correlations[i], lowest, thresholds_[i]);
+    }
+  }
+
+  // Brings the leaks as near to the correlations as the codes allow, and ends the signal.
+  void finish() {
+    update_leaks();
+    if (!activator_.is_users()) return;
+    // Where a user's function is level, any state there gives the same code.
+    for (Index i = 0; i < set_.size; ++i) {
+      const double change = set_.correlations[i] - set_.leaks[i];
+      trial_.excess[i] = excess_[i] != 0 ? stopped(i, excess_[i] + change) : 0;
+    }
+    respond();
+    for (Index i = 0; i < set_.size; ++i) {
+      if (trial_.excess[i] != 0 && trial_.codes[i] == set_.values[i])
+        set_.leaks[i] = trial_.leaks[i];
     }
   }
 
@@ -203,10 +229,14 @@ class EntrywiseRule {
   bool correct(Index i, double wanted) {
     const double old = set_.values[i], goal = old + wanted;
     double excess = 0;
+    bool reached = true;
     if (!stops_at_zero(i) || goal / old > 0x1p-40) {
       if (abs(trial_.codes[i] - goal) <= 0x1p-16 * abs(wanted) + 0x1p-50 * abs(old)) return true;
       excess = goal != 0 ? excess_of(activator_, goal, weight(i), trial_.excess[i]) : 0;
-      if (abs(excess) == kInfinity) return false;
+      reached = abs(excess) < kInfinity;
+      // A state far out on the level part would cost the digits of everything else.
+      if (!reached)
+        excess = trial_.codes[i] != 0 ? excess_of(activator_, trial_.codes[i], weight(i)) : 0;
     }
     Activator::Point point = activator_(excess, weight(i));
     // T jumps over the goal.
@@ -214,7 +244,7 @@ class EntrywiseRule {
       excess = 0, point = {};
     }
     trial_.excess[i] = excess, trial_.codes[i] = point.code, trial_.leaks[i] = point.leak;
-    return true;
+    return reached;
   }
 
   double cost_change(Index i, double change) {

@@ -23,6 +23,8 @@ class GroupRule {
 
   Failure failure() const { return {}; }
 
+  double coarseness() const { return 0; }
+
   // Takes in a group: the slots from `first` on.
   void admit(Index first) {
     const double lam = min(lam_units_(penalty_.lam[set_.atoms[first]]), 0x1p200);
@@ -62,6 +64,8 @@ class GroupRule {
       }
     }
   }
+
+  void finish() { update_leaks(); }
 
   Index linearise(int32_t* free) const {
     Index count = 0;

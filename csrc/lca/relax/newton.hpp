@@ -22,7 +22,9 @@ class Newton {
         change_(arena.take<double>(set.capacity)),
         pull_(arena.take<double>(set.capacity)) {}
 
-  void settle(Accuracy accuracy) {
+  // `scale` is the size of the signal and of the codes' share in it.
+  void settle(Accuracy accuracy, double scale) {
+    reach_ = 0x1p12 * scale;
     const auto settled = [&] {
       rule_.update_leaks();
       return strain(set_, accuracy) <= 1 || pacer_.stopped() || rule_.failure().happened;
@@ -71,7 +73,12 @@ class Newton {
       packed_[i] = set_.correlations[free_[i]] - set_.leaks[free_[i]];
     cholesky_.solve(packed_);
     for (Index i = 0; i < count; ++i) direction_[free_[i]] = packed_[i];
-    return all_finite(packed_, count);
+    // Along dependent atoms the step has no natural end, and could go where T has no digits left.
+    const double size = set_.weight_of(direction_);
+    if (size > reach_) {
+      for (Index i = 0; i < count; ++i) direction_[free_[i]] *= reach_ / size;
+    }
+    return size < kInfinity;
   }
 
   // A whole step lets many codes leave at once. If it fails, the step goes to the first exit; along
@@ -147,6 +154,7 @@ class Newton {
   Cholesky cholesky_;
   int32_t* free_;
   double *packed_, *direction_, *change_, *pull_;
+  double reach_ = 0;
 };
 
 }  // namespace pylca::PYLCA_ISA

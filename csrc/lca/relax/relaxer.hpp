@@ -105,7 +105,7 @@ class Relaxer {
       }
       // While many are waiting, the set is about to change and need not be settled closely.
       const double rough = min(0.1 * (1 - outsiders_.shrink) / (outsiders_.shrink + 0x1p-40), 1e3);
-      newton_.settle(accuracy(outsiders_.waiting.size() ? max(rough, share) : share));
+      newton_.settle(accuracy(outsiders_.waiting.size() ? max(rough, share) : share), scale());
     }
   }
 
@@ -180,7 +180,10 @@ class Relaxer {
   }
 
   // What the rounding errors of a residual are relative to, in the set's units.
-  double scale() const { return root_gain_ * __builtin_sqrt(squared_signal_) + set_.weight(); }
+  double scale() const {
+    return root_gain_ * __builtin_sqrt(squared_signal_) + set_.weight_of(set_.values) +
+           rule_.coarseness();
+  }
 
   Accuracy accuracy(double share) const {
     return {share, peak_, 8 * Traits<double>::kEpsilon * scale()};
@@ -193,8 +196,8 @@ class Relaxer {
   }
 
   bool fits_exactly(double objective, double share) const {
-    return is_exact_fit<T>(objective, __builtin_sqrt(squared_signal_), set_.weight() / root_gain_,
-                           set_.size, share);
+    return is_exact_fit<T>(objective, __builtin_sqrt(squared_signal_),
+                           set_.weight_of(set_.values) / root_gain_, set_.size, share);
   }
 
   // Primal − dual, after scan().
@@ -215,7 +218,7 @@ class Relaxer {
     for (Index i = 0; i < set_.size; ++i) {
       excess += set_.leaks[i] * (rounded_[i] - set_.values[i]) / gain_;
     }
-    rule_.update_leaks();
+    rule_.finish();
     for (Index i = 0; i < set_.size; ++i) {
       violation = max(violation, abs(set_.correlations[i] - set_.leaks[i]));
     }

@@ -60,10 +60,10 @@ struct WorkingSet {
     return count;
   }
 
-  // ‖(aᵢ‖φᵢ‖)ᵢ‖: the scale of the rounding errors in Φa.
-  double weight() const {
-    return __builtin_sqrt(sum_over<double>(
-        size, [&](Index i) { return square(load(values + i) * load(norms + i)); }));
+  // ‖(xᵢ‖φᵢ‖)ᵢ‖: the scale of the rounding errors in Φx.
+  double weight_of(const double* x) const {
+    return __builtin_sqrt(
+        sum_over<double>(size, [&](Index i) { return square(load(x + i) * load(norms + i)); }));
   }
 };
 
