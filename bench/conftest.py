@@ -16,11 +16,24 @@ from pylca._arrays import FLOAT32, DType
 
 THREADS = 2
 _RACES: dict[str, table.Race] = {}
+_WARM: set[tuple[str, str]] = set()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--dtype", default="float32", choices=["float32", "float64"])
     parser.addoption("--tiny", action="store_true", help="check that it runs; times mean nothing")
+    parser.addoption("--passes", type=int, default=3, help="how often to run everything")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    # A shared machine changes speed for seconds at a time, so each contender gets several turns.
+    passes = 1 if metafunc.config.option.tiny else metafunc.config.option.passes
+    metafunc.fixturenames.append("turn")
+    metafunc.parametrize("turn", range(passes))
+
+
+def pytest_collection_modifyitems(items: list[Any]) -> None:
+    items.sort(key=lambda item: item.callspec.params["turn"])
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -54,12 +67,15 @@ class Bench:
     ) -> float | None:
         """Enters a contender in a race; returns its error. `per` divides the time of one call."""
         # The threads of the previous contender's BLAS or OpenMP are still spinning.
-        time.sleep(0 if self.tiny else 0.5)
-        answer = call()  # this may compile
-        start = time.perf_counter()
-        call()
-        once = time.perf_counter() - start
-        rounds = 1 if self.tiny else int(np.clip(2 / once, 3, 1000))
+        time.sleep(0 if self.tiny else 0.3)
+        # The first call warms the caches and may compile, so a slow one is measured again.
+        for _ in range(1 if self.tiny else 2):
+            start = time.perf_counter()
+            answer = call()
+            if (once := time.perf_counter() - start) < 0.1 or (race, contender) in _WARM:
+                break
+        _WARM.add((race, contender))
+        rounds = 1 if self.tiny else int(np.clip(0.6 / once, 1, 1000))
         self.benchmark.group = race
         self.benchmark.pedantic(call, rounds=rounds)
         error = accuracy[1](answer) if accuracy else None
@@ -68,7 +84,7 @@ class Bench:
         entered = _RACES.setdefault(
             race, table.Race(per[1], accuracy[0] if accuracy else "", target)
         )
-        entered.entries.append(table.Entry(contender, self.benchmark.stats["min"] / per[0], error))
+        entered.enter(table.Entry(contender, self.benchmark.stats["min"] / per[0], error))
         return error
 
 

@@ -33,6 +33,14 @@ class Race:
     target: float
     entries: list[Entry] = field(default_factory=list)
 
+    def enter(self, entry: Entry) -> None:
+        """Keeps each contender's best turn."""
+        for place, earlier in enumerate(self.entries):
+            if earlier.contender == entry.contender:
+                self.entries[place] = min(earlier, entry, key=lambda turn: turn.seconds)
+                return
+        self.entries.append(entry)
+
     def verdict(self) -> str:
         ours = [entry for entry in self.entries if entry.contender == OURS]
         others = [entry for entry in self.entries if entry.contender != OURS]
