@@ -1,7 +1,7 @@
 """Times each contender with pytest-benchmark, and prints the ratios at the end."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,8 +64,12 @@ class Bench:
         per: tuple[float, str],
         target: float,
         accuracy: tuple[str, Callable[[Any], float]] | None,
+        also: Sequence[tuple[str, float]] = (),
     ) -> float | None:
-        """Enters a contender in a race; returns its error. `per` divides the time of one call."""
+        """Enters a contender in a race; returns its error. `per` divides the time of one call.
+
+        `also` lists other races, with their targets, in which the same time counts.
+        """
         # The threads of the previous contender's BLAS or OpenMP are still spinning.
         time.sleep(0 if self.tiny else 0.3)
         # The first call warms the caches and may compile, so a slow one is measured again.
@@ -80,11 +84,12 @@ class Bench:
         self.benchmark.pedantic(call, rounds=rounds)
         error = accuracy[1](answer) if accuracy else None
         self.benchmark.extra_info["error"] = error
-        target *= 1 if self.dtype == FLOAT32 else 2 / 3
-        entered = _RACES.setdefault(
-            race, table.Race(per[1], accuracy[0] if accuracy else "", target)
-        )
-        entered.enter(table.Entry(contender, self.benchmark.stats["min"] / per[0], error))
+        entry = table.Entry(contender, self.benchmark.stats["min"] / per[0], error)
+        for name, goal in (race, target), *also:
+            goal *= 1 if self.dtype == FLOAT32 else 2 / 3
+            _RACES.setdefault(
+                name, table.Race(per[1], accuracy[0] if accuracy else "", goal)
+            ).enter(entry)
         return error
 
 

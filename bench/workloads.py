@@ -1,9 +1,11 @@
 """The problems that are timed. Each is seeded."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse.linalg
 import spams
 from matplotlib import cbook, image
 from numpy.lib.stride_tricks import sliding_window_view
@@ -29,6 +31,46 @@ def lasso(name: str, signals: int, dtype: DType, cache: Path, training: int) -> 
         length, atoms, active = {"paper": (256, 512, 5), "gauss": (203, 611, 6)}[name]
         Phi, Y, lam = *_planted(length, atoms, active, signals), 0.03
     return Lasso(Phi.astype(dtype), Y.astype(dtype), lam)
+
+
+@lru_cache(1)
+def large(name: str, atoms: int, dtype: DType) -> Lasso:
+    """32 signals, and the λ at which the first one's code is 0. Φ is in the peers' column order."""
+    rng = np.random.default_rng(0)
+    if name == "patches":
+        Phi, Y = np.asfortranarray(_patches(16, atoms, seed=0).T, dtype), _patches(16, 32, seed=1)
+    else:
+        length, active = {
+            "gauss": (1000, 30),
+            "short": (300, 12),
+            "sparse": (5000, 100),
+            "crowded": (4000, 1500),
+        }[name]
+        if name == "sparse":
+            Phi = scipy.sparse.random_array(
+                (length, atoms),
+                density=0.005,
+                format="csc",
+                rng=rng,
+                data_sampler=rng.standard_normal,
+            )
+            Phi = (
+                (Phi / np.maximum(scipy.sparse.linalg.norm(Phi, axis=0), 1e-9))
+                .tocsc()
+                .astype(dtype)
+            )
+        else:
+            Phi = (
+                _unit_rows(rng.standard_normal((atoms, length), np.float32))
+                .astype(dtype, copy=False)
+                .T
+            )
+        active = min(active, atoms // 4)
+        codes = _unit_rows(rng.standard_normal((32, active)))
+        Y = np.array([Phi[:, rng.choice(atoms, active, replace=False)] @ code for code in codes])
+        Y += (0.01 if name in ("gauss", "short") else 0.001) * rng.standard_normal(Y.shape)
+    Y = Y.astype(dtype)
+    return Lasso(Phi, Y, float(np.abs(Y[0] @ Phi).max()))
 
 
 def memory(patterns: int, length: int, queries: int, dtype: DType) -> tuple[Array, Array]:

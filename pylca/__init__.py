@@ -23,10 +23,13 @@ from pylca._hopfield import Hopfield
 from pylca._hopfield_results import Retrieval
 from pylca._lca import LCA
 from pylca._lca_results import Simulation, Solution
+from pylca._one_shot import solve
+from pylca._path import Path
 from pylca.activations import MCP, SCAD, ElasticNet, Garrote, Group, Hard, LogSum, Soft
 
 if _TYPE_CHECKING:
     from pylca import analysis as analysis
+    from pylca import dask as dask
     from pylca import jit as jit
 
 __all__ = [
@@ -40,6 +43,7 @@ __all__ = [
     "Hard",
     "Hopfield",
     "LogSum",
+    "Path",
     "Retrieval",
     "Simulation",
     "Soft",
@@ -49,11 +53,12 @@ __all__ = [
     "activations",
     "dictionaries",
     "show_config",
+    "solve",
 ]
 
 
 def __getattr__(name: str) -> _ModuleType:
-    # These load Numba or much of SciPy, so they wait until they are used.
-    if name in ("analysis", "jit"):
+    # These load Numba, Dask or much of SciPy, so they wait until they are used.
+    if name in ("analysis", "dask", "jit"):
         return _import_module(f"pylca.{name}")
     raise AttributeError(f"module 'pylca' has no attribute {name!r}")

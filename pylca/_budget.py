@@ -6,12 +6,6 @@ from pylca._errors import TooLargeError
 _ALWAYS_FITS = 1 << 26
 
 
-def total_memory() -> int:
-    import psutil
-
-    return psutil.virtual_memory().total
-
-
 def available_memory() -> int:
     import psutil
 

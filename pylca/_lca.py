@@ -1,25 +1,24 @@
 """The Locally Competitive Algorithm."""
 
-import math
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from pylca import _arrays, _lca_inputs, _lca_outcomes, _native, _run
+from pylca import _arrays, _lca_inputs, _lca_outcomes, _run
 from pylca._activation import Activation
 from pylca._arrays import FLOAT32, Array, DType
-from pylca._budget import require_memory, total_memory
-from pylca._lca_history import NAMES, empty_history
+from pylca._budget import require_memory
+from pylca._dictionary import GRAM_LIMIT, Dictionary
+from pylca._lca_calls import simulate_batch, solve_batch
 from pylca._lca_results import Simulation, Solution
+from pylca._path import Path, follow
 from pylca._penalty import Penalty, least_silencing_lam
-from pylca._scalars import count, flag, number, recorded
-from pylca._spectral import squared_norm
+from pylca._scalars import count, flag
 from pylca.activations import Group, Soft
 
-_SOFT = Soft()
+SOFT = Soft()
 
 
 class LCA:
@@ -27,7 +26,7 @@ class LCA:
 
     Parameters
     ----------
-    Phi : array_like, (M, N)
+    Phi : array_like, sparse matrix, LinearOperator or pylca.dask.Sharded, (M, N)
         The dictionary, one atom to a column. Atoms may have any norm.
     lam : float or array_like, (N,)
         The threshold λ ≥ 0, for all atoms or for each; with `Group`, for each group.
@@ -39,20 +38,19 @@ class LCA:
     dtype : float32 or float64, optional
         The type of every array in and out. By default float32 if `Phi` is, and otherwise float64.
     copy : bool
-        False permits the network to keep a reference to `Phi`, which must then not change. A dense
-        dictionary is repacked for the kernels either way.
+        False lets the network use a large array in place, which must then not change. A read-only
+        memmap is always used so, and an operator is never copied.
     gram_limit : int, optional
-        The most bytes to spend on caching ΦᵀΦ; by default a quarter of the machine's memory.
-        Without the cache the results are as exact, but much slower.
+        The most bytes to spend on caching ΦᵀΦ; by default 256 MiB. The cache pays in large batches.
     threads, progress
-        For computing ΦᵀΦ, as in `solve`.
+        For preparing Φ, as in `solve`.
     """
 
     def __init__(
         self,
-        Phi: ArrayLike,
+        Phi: Any,
         lam: ArrayLike,
-        activation: Activation = _SOFT,
+        activation: Activation = SOFT,
         *,
         nonneg: bool = False,
         dtype: DTypeLike | None = None,
@@ -66,29 +64,17 @@ class LCA:
                 "activation must be an instance such as pylca.Soft(), or a function wrapped by "
                 f"pylca.jit.activation, not {activation!r}"
             )
-        flag(copy, "copy")
-        given = _arrays.matrix(Phi, "Phi", "(signal length, atoms)")
-        self._length, self._atoms = length, atoms = given.shape
-        if atoms >= 2**31:
-            raise ValueError(f"Phi may have at most 2**31 - 1 atoms, not {atoms}")
-        self._dtype = _arrays.float_type(dtype, given.dtype)
-        self._gram_limit = None if gram_limit is None else count(gram_limit, "gram_limit", 0)
-        self._squared_norm: float | None = None
+        limit = GRAM_LIMIT if gram_limit is None else count(gram_limit, "gram_limit", 0)
+        nonneg, run = flag(nonneg, "nonneg"), _run.run(threads, progress)
+        self._dictionary = Dictionary(Phi, dtype, flag(copy, "copy"), limit, run)
+        self._length, self._atoms = length, atoms = self._dictionary.shape
+        self._dtype = self._dictionary.dtype
+        self._penalty = Penalty(activation, lam, atoms, nonneg)
         self._hints = {atoms: "; Phi holds atoms as columns, so did you mean Phi.T?"}
         self._tol = 1e-4 if self._dtype == FLOAT32 else 1e-8
         self._max_iter = 1000 + 50 * min(length, atoms) + atoms
-
-        native = _native.Dictionary32 if self._dtype == FLOAT32 else _native.Dictionary64
-        limit = total_memory() // 4 if self._gram_limit is None else self._gram_limit
-        gram = native.cache_bytes(atoms, length)
-        # One copy for the kernels, and at worst another on the way to it.
-        size = 2 * atoms * (length + 32) * self._dtype.itemsize + (gram if gram <= limit else 0)
-        require_memory(size, "Phi and its Gram matrix", "lower gram_limit, or use fewer atoms")
-        self._penalty = Penalty(activation, lam, atoms, flag(nonneg, "nonneg"))
-        columns = _arrays.contiguous(given.T, self._dtype, "Phi")
-        self._dictionary: _native.Dictionary = native(columns, limit, _run.run(threads, progress))
         # These activations add codes to correlations, whose ratio is the square of Φ's scale.
-        if abs(self._dictionary.exponent) > 200 and not isinstance(activation, Soft | Group):
+        if abs(self._dictionary.native.exponent) > 200 and not isinstance(activation, Soft | Group):
             raise ValueError(f"{activation} needs Phi's largest entry within 1e-60 to 1e60")
 
     @property
@@ -101,9 +87,9 @@ class LCA:
         return self._dtype
 
     @property
-    def dictionary(self) -> Array:
-        """A copy of Φ in the network's dtype."""
-        return np.ldexp(self._dictionary.atoms.T, self._dictionary.exponent)
+    def dictionary(self) -> Any:
+        """Φ: a copy in the network's dtype, a read-only view if it is large, or the operator."""
+        return self._dictionary.original()
 
     @property
     def lam(self) -> float | Array:
@@ -126,16 +112,14 @@ class LCA:
         return self._safe_rate(self._penalty.slope)
 
     def _safe_rate(self, slope: float) -> float:
-        if self._squared_norm is None:
-            unit = math.ldexp(1.0, self._dictionary.exponent)
-            self._squared_norm = squared_norm(self._dictionary.atoms) * unit * unit
-        return min(1.0, 2 / (1 + slope * max(self._squared_norm - 1, 0)))
+        return min(1.0, 2 / (1 + slope * max(self._dictionary.squared_norm - 1, 0)))
 
     def solve(
         self,
         Y: ArrayLike,
         *,
         lam: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
         init: Any = None,
         tol: float | None = None,
         max_iter: int | None = None,
@@ -152,6 +136,8 @@ class LCA:
         Y : array_like, (B, M) or (M,)
         lam : float or array_like, (N,), optional
             Replaces the network's λ for this call.
+        mask : array_like of bool, (B, M) or (M,), optional
+            True where an entry was observed. The others are ignored, even if they are NaN.
         init : array_like or sparse, (B, N) or (N,), optional
             Codes to start from.
         tol : float, optional
@@ -169,31 +155,35 @@ class LCA:
         ConvergenceWarning
             If a signal does not reach `tol`.
         """
-        signals, batched = _arrays.rows(Y, self._length, self._dtype, "Y", self._hints)
-        penalty = self._penalty if lam is None else self._penalty.with_lam(lam)
-        if init is not None:
-            signals, init, batched = _lca_inputs.pair_with_signals(
-                signals, batched, init, self._atoms, "init"
-            )
-        tol = self._tol if tol is None else min(number(tol, "tol"), 1.0)
-        max_iter = self._max_iter if max_iter is None else count(max_iter, "max_iter")
-        run = _run.run(threads, progress)
-        require_memory(signals.nbytes + 64 * len(signals), "The solution")
-        sparse, reports, unconverged, kept = self._dictionary.solve(
-            signals, penalty.native, init, tol, max_iter, run
-        )
-        if unconverged:
-            _lca_outcomes.report_solve(reports, self._dtype, tol, max_iter)
-        return Solution(
-            _batched=batched,
-            _sparse=sparse,
-            _reports=reports,
-            _atoms=self._atoms,
-            _network=self,
-            _signals=kept,
-            _penalty=penalty,
-            _run=run,
-        )
+        solution = solve_batch(self, Y, lam, mask, init, tol, max_iter, threads, progress)
+        _lca_outcomes.report(solution)
+        return solution
+
+    def path(
+        self,
+        y: ArrayLike,
+        lams: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Path:
+        """Solve one signal, (M,), at each of `lams`, each time from the code at the next larger λ.
+
+        `lams` is (L,), or (L, N) for a weight on each atom. The rest is as in `solve`.
+        """
+
+        def solve(lam: Array, previous: Solution | None) -> Solution:
+            init = None if previous is None else previous.sparse
+            return solve_batch(self, y, lam, mask, init, tol, max_iter, threads, progress)
+
+        if np.ndim(y) != 1 or np.ndim(mask) > 1:
+            raise ValueError(f"y, and mask if given, must be one signal, ({self._length},)")
+        path = follow(lams, solve)
+        _lca_outcomes.report(path)
+        return path
 
     def simulate(
         self,
@@ -204,6 +194,7 @@ class LCA:
         tau: float = 1.0,
         lam: ArrayLike | None = None,
         lam_start: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
         u0: Any = None,
         tol: float | None = None,
         record: str | Iterable[str] = (),
@@ -224,6 +215,8 @@ class LCA:
             Replaces the network's λ for this call.
         lam_start : float or array_like, (N,), optional
             λ falls geometrically from this to `lam`, which it reaches after steps // 2 steps.
+        mask : array_like of bool, (B, M) or (M,), optional
+            As in `solve`.
         u0 : array_like, (B, N) or (N,), optional
             The starting states, by default 0. One signal may go with many starts.
         tol : float, optional
@@ -242,73 +235,25 @@ class LCA:
         ValueError
             If dt is above the safe step and the run blows up.
         """
-        signals, batched = _arrays.rows(Y, self._length, self._dtype, "Y", self._hints)
-        atoms = self._atoms
-        steps, every = count(steps, "steps", 0), count(every, "every")
-        penalty = self._penalty if lam is None else self._penalty.with_lam(lam)
-        falling, slope = None, penalty.slope
-        if lam_start is not None:
-            falling = penalty.activation._weights(lam_start, atoms, "lam_start")
-            _lca_inputs.check_fall(falling, penalty.weights)
-            slope = max(slope, penalty.activation._regularity(falling, penalty.nonneg)[0])
-        if u0 is not None:
-            signals, u0, batched = _lca_inputs.pair_with_signals(signals, batched, u0, atoms, "u0")
-        tol = None if tol is None else number(tol, "tol")
-        picked = None if neurons is None else _lca_inputs.neuron_indices(neurons, atoms)
-        run = _run.run(threads, progress)
-        require_memory(len(signals) * (atoms * self._dtype.itemsize + 64), "The states")
-        if isinstance(u0, _lca_inputs.SparseRows):
-            u0 = _lca_inputs.densify(u0, atoms)
-        frames = steps // every + 1
-        history: dict[str, Array] = {}
-        if names := recorded(record, NAMES):
-            width = atoms if picked is None else len(picked)
-            history = empty_history(names, frames, len(signals), width, self._dtype)
-        tau = number(tau, "tau", positive=True)
-        dt, rate = self._step(dt, tau, slope)
-
-        sparse, reports, unconverged, states = self._dictionary.simulate(
-            signals,
-            penalty.native,
-            falling,
-            u0,
+        simulation = simulate_batch(
+            self,
+            Y,
             steps,
-            rate,
+            dt,
+            tau,
+            lam,
+            lam_start,
+            mask,
+            u0,
             tol,
-            history,
-            picked,
+            record,
             every,
-            run,
+            neurons,
+            threads,
+            progress,
         )
-        if unconverged:
-            blown_up = reports["outcome"].max() in (_native.OVERFLOWED, _native.DIVERGED)
-            if blown_up and rate > self._safe_rate(slope):
-                raise _lca_outcomes.blow_up_error(reports, dt, tau, self._safe_rate(slope))
-            _lca_outcomes.report_simulate(reports, self._dtype, tol, steps)
-        return Simulation(
-            _batched=batched,
-            _sparse=sparse,
-            _reports=reports,
-            _atoms=atoms,
-            _states=states,
-            _history=history,
-            _frames=frames,
-            _every=every,
-            _tol=tol,
-            dt=dt,
-        )
-
-    def _step(self, dt: float | None, tau: float, slope: float) -> tuple[float, float]:
-        """dt and dt/τ."""
-        if dt is None:
-            rate = min(0.1, 0.9 * self._safe_rate(slope))
-            if rate < 1e-300:
-                raise ValueError("Phi is so large that no safe dt exists in float64; rescale it")
-            return rate * tau, rate
-        dt = number(dt, "dt", positive=True)
-        if not 1e-300 <= dt / tau < math.inf:
-            raise ValueError(f"dt / tau must be finite and at least 1e-300, not {dt / tau}")
-        return dt, dt / tau
+        _lca_outcomes.report(simulation)
+        return simulation
 
     def reconstruct(
         self, codes: Any, *, threads: int | None = None, progress: bool | None = None
@@ -316,7 +261,9 @@ class LCA:
         """Φa, (B, M), for dense or sparse codes, (B, N)."""
         given, rows, batched = _lca_inputs.codes(codes, self._atoms, self._dtype, "codes")
         require_memory(rows * self._length * self._dtype.itemsize, "The reconstruction")
-        signals = self._dictionary.reconstruct(given, rows, _run.run(threads, progress))
+        signals = self._dictionary.native.reconstruct(
+            given, rows, self._dictionary.run(threads, progress)
+        )
         return signals if batched else signals.reshape(-1)
 
     def objective(
@@ -327,8 +274,8 @@ class LCA:
         signals, given, batched = _lca_inputs.pair_with_signals(
             signals, batched, codes, self._atoms, "codes"
         )
-        run = _run.run(threads, progress)
-        values = self._dictionary.objective(signals, given, self._penalty.native, run)
+        run = self._dictionary.run(threads, progress)
+        values = self._dictionary.native.objective(signals, given, self._penalty.native, run)
         if (bad := np.isnan(values)).any():
             raise ValueError(f"the activation or its cost returned NaN for row {bad.argmax()}")
         return values if batched else values[0]
@@ -342,21 +289,21 @@ class LCA:
         With `Group` it is the largest norm of a group. It is inf if T has no dead zone.
         """
         signals, batched = _arrays.rows(Y, self._length, self._dtype, "Y", self._hints)
-        penalty, run = self._penalty, _run.run(threads, progress)
+        penalty, run = self._penalty, self._dictionary.run(threads, progress)
         if penalty.activation._threshold_is_lam:
-            values = self._dictionary.lam_max(signals, penalty.native, run)
+            values = self._dictionary.native.lam_max(signals, penalty.native, run)
         else:
-            one_side = Penalty(_SOFT, 0.0, self._atoms, True).native
+            one_side = Penalty(SOFT, 0.0, self._atoms, True).native
             extremes = [
-                sign * self._dictionary.lam_max(sign * signals, one_side, run)
+                sign * self._dictionary.native.lam_max(sign * signals, one_side, run)
                 for sign in ((1,) if penalty.nonneg else (1, -1))
             ]
             values = least_silencing_lam(penalty.activation, np.array(extremes))
         return values if batched else values[0]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        rebuild = partial(type(self), nonneg=self.nonneg, gram_limit=self._gram_limit)
-        return rebuild, (self.dictionary, self.lam, self.activation)
+    def __sizeof__(self) -> int:
+        """Roughly; it tells Dask's scheduler that moving the network is dear."""
+        return self._dictionary.__sizeof__()
 
     def __repr__(self) -> str:
         lam = self.lam

@@ -1,4 +1,4 @@
-"""Validation of the arguments that only the LCA has: weights, codes and neurons."""
+"""Validation of the arguments that only the LCA has: weights, codes, masks and neurons."""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from pylca._arrays import FLOAT64, Array, DType, check_shape, contiguous, real_array, rows
+from pylca._budget import require_memory
 from pylca._scalars import number
 
 
@@ -51,13 +52,14 @@ def codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[Codes, int, 
     if type(value) is np.ndarray or not scipy.sparse.issparse(value):
         dense, batched = rows(value, atoms, dtype, name)
         return dense, len(dense), batched
-    return _sparse_codes(value, atoms, dtype, name)
-
-
-def _sparse_codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[SparseRows, int, bool]:
     check_shape(value.shape, atoms, name)
-    batched = value.ndim == 2
-    matrix = scipy.sparse.csr_array(value if batched else value.reshape(1, -1), copy=True)
+    sparse = sparse_rows(value if value.ndim == 2 else value.reshape(1, -1), dtype, name, "row")
+    return sparse, len(sparse.indptr) - 1, value.ndim == 2
+
+
+def sparse_rows(value: Any, dtype: DType, name: str, row_name: str) -> SparseRows:
+    """A checked copy of a sparse matrix in any format."""
+    matrix = scipy.sparse.csr_array(value, copy=True)
     try:
         matrix.check_format(full_check=True)
     except ValueError as error:
@@ -67,10 +69,30 @@ def _sparse_codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[Spar
     finite = np.isfinite(data)
     if not finite.all():
         row = np.searchsorted(matrix.indptr, finite.argmin(), side="right") - 1
-        raise ValueError(f"{name} has NaN or inf in row {row}")
+        raise ValueError(f"{name} has NaN or inf in {row_name} {row}")
     indptr = matrix.indptr.astype(np.int64, copy=False)
-    indices = matrix.indices.astype(np.int32, copy=False)
-    return SparseRows(indptr, indices, data), len(indptr) - 1, batched
+    return SparseRows(indptr, matrix.indices.astype(np.int32, copy=False), data)
+
+
+def masked_signals(
+    Y: Any, mask: Any, length: int, dtype: DType, hints: dict[int, str]
+) -> tuple[Array, Array, bool]:
+    """The signals with 0 where they were not observed, a new mask, and whether either is a batch.
+
+    The mask has one row, or one for each signal.
+    """
+    given, observed = real_array(Y, "Y"), real_array(mask, "mask")
+    if observed.dtype != bool and not ((observed == 0) | (observed == 1)).all():
+        raise ValueError("mask must hold only True, where an entry was observed, and False")
+    check_shape(observed.shape, length, "mask")
+    given = given.reshape(0, length) if given.shape == (0,) else given
+    check_shape(given.shape, length, "Y", hints.get(given.shape[-1], "") if given.shape else "")
+    observed = np.array(observed, bool, order="C")
+    if observed.ndim == given.ndim == 2 and len(given) != 1 != len(observed) != len(given):
+        raise ValueError(f"mask has {len(observed)} rows, but Y has {len(given)}")
+    require_memory(16 * max(given.size, observed.size), "The masked signals")
+    signals, batched = rows(np.where(observed, given, given.dtype.type(0)), length, dtype, "Y")
+    return signals, np.atleast_2d(observed), batched
 
 
 def densify(sparse: tuple[Array, Array, Array], atoms: int) -> Array:

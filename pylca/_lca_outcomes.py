@@ -6,18 +6,25 @@ import numpy as np
 
 from pylca import _native
 from pylca._activation import not_a_number
-from pylca._arrays import FLOAT32, Array, DType
+from pylca._arrays import FLOAT32, Array
 from pylca._errors import ConvergenceWarning
-
-# These are called by a method of LCA, which the user called.
-_USER = 3
+from pylca._lca_results import Simulation, Solution
 
 
-def _refuse_failures(reports: Array, dtype: DType, what: str) -> None:
-    for report in reports[reports["outcome"] == _native.NOT_A_NUMBER]:
-        raise not_a_number(report["objective"], report["gap"])
-    overflowed = reports["outcome"] == _native.OVERFLOWED
-    if overflowed.any():
+def report(result: Solution | Simulation) -> None:
+    """For the function that the user called to call itself."""
+    if result._unconverged:
+        refuse_failures(result)
+        if message := complaint(result):
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def refuse_failures(result: Solution | Simulation) -> None:
+    reports, dtype = result._reports, result._sparse[2].dtype
+    for failure in reports[reports["outcome"] == _native.NOT_A_NUMBER]:
+        raise not_a_number(failure["objective"], failure["gap"])
+    if (overflowed := reports["outcome"] == _native.OVERFLOWED).any():
+        what = "codes" if isinstance(result, Solution) else "states"
         wider = ", or use dtype=float64" if dtype == FLOAT32 else ""
         raise ValueError(
             f"the {what} for row {overflowed.argmax()} of Y are too large for {dtype}; "
@@ -25,13 +32,19 @@ def _refuse_failures(reports: Array, dtype: DType, what: str) -> None:
         )
 
 
-def report_solve(reports: Array, dtype: DType, tol: float, max_iter: int) -> None:
-    _refuse_failures(reports, dtype, "codes")
+def complaint(result: Solution | Simulation) -> str | None:
+    if not result._unconverged:
+        return None
+    return _of_solution(result) if isinstance(result, Solution) else _of_simulation(result)
+
+
+def _of_solution(solution: Solution) -> str:
+    reports, dtype = solution._reports, solution._sparse[2].dtype
     outcomes = reports["outcome"]
     failed = outcomes != _native.CONVERGED
     advice = []
     if (outcomes == _native.OUT_OF_ITERATIONS).any():
-        advice.append(f"raise max_iter (now {max_iter})")
+        advice.append(f"raise max_iter (now {solution._max_iter})")
     if (outcomes == _native.OUT_OF_PRECISION).any():
         wider = "use dtype=float64, or " if dtype == FLOAT32 else ""
         advice.append(f"{dtype} cannot resolve the optimum, so {wider}raise tol or lam")
@@ -41,12 +54,21 @@ def report_solve(reports: Array, dtype: DType, tol: float, max_iter: int) -> Non
             "a continuous activation"
         )
     measure = "residual" if np.isnan(reports["gap"][0]) else "gap"
-    warnings.warn(
-        f"{failed.sum()} of {len(reports)} signals did not reach a {measure} of {tol:g} (the first "
-        f"is row {failed.argmax()}, and the worst {measure} is "
-        f"{reports[measure][failed].max():.1e}); " + "; ".join(advice),
-        ConvergenceWarning,
-        stacklevel=_USER,
+    return (
+        f"{failed.sum()} of {len(reports)} signals did not reach a {measure} of {solution._tol:g} "
+        f"(the first is row {failed.argmax()}, and the worst {measure} is "
+        f"{reports[measure][failed].max():.1e}); " + "; ".join(advice)
+    )
+
+
+def _of_simulation(simulation: Simulation) -> str | None:
+    residuals, tol = simulation._reports["residual"], simulation._tol
+    if tol is None or not (failed := residuals > tol).any():
+        return None
+    return (
+        f"{failed.sum()} of {len(residuals)} signals did not reach a residual of {tol:g} in "
+        f"{simulation._steps} steps (the worst is {residuals.max():.1e}); raise steps or tol, "
+        "or call solve for the fixed point"
     )
 
 
@@ -56,15 +78,3 @@ def blow_up_error(reports: Array, dt: float, tau: float, max_step: float) -> Val
         f"the simulation of row {row} blew up at dt = {dt:.6g}; the safe step is "
         f"dt <= max_step * tau = {max_step * tau:.6g}"
     )
-
-
-def report_simulate(reports: Array, dtype: DType, tol: float | None, steps: int) -> None:
-    _refuse_failures(reports, dtype, "states")
-    if tol is not None and (failed := reports["residual"] > tol).any():
-        warnings.warn(
-            f"{failed.sum()} of {len(reports)} signals did not reach a residual of {tol:g} in "
-            f"{steps} steps (the worst is {reports['residual'].max():.1e}); raise steps or tol, "
-            "or call solve for the fixed point",
-            ConvergenceWarning,
-            stacklevel=_USER,
-        )

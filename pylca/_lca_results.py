@@ -1,8 +1,8 @@
 """What `LCA.solve` and `LCA.simulate` return."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -10,19 +10,18 @@ import scipy.sparse
 from pylca import _native
 from pylca._arrays import Array, read_only
 from pylca._budget import require_memory
+from pylca._dictionary import Dictionary
 from pylca._lca_inputs import densify
 from pylca._penalty import Penalty
 from pylca._result import Result
 from pylca._run import Run
-
-if TYPE_CHECKING:
-    from pylca._lca import LCA
 
 
 class _Coding(Result):
     _sparse: tuple[Array, Array, Array]
     _reports: Array
     _atoms: int
+    _unconverged: int
 
     @cached_property
     def sparse(self) -> scipy.sparse.csr_array:
@@ -70,8 +69,11 @@ class _Coding(Result):
 class Solution(_Coding):
     """The fixed point for each signal, with its certificate."""
 
-    _network: "LCA"
+    _dictionary: Dictionary
     _signals: Array
+    _mask: Array | None  # one row, or one for each signal
+    _tol: float
+    _max_iter: int
     _penalty: Penalty
     _run: Run
 
@@ -102,8 +104,13 @@ class Solution(_Coding):
     @cached_property
     def _dense_states(self) -> Array:
         self._require_dense("states")
-        return self._network._dictionary.fixed_point_states(
-            self._signals, self._sparse, self._penalty.native, self._run
+        mask = None if self._mask is None else np.broadcast_to(self._mask, self._signals.shape)
+        # Unpickling from a shared buffer can leave arrays unaligned.
+        signals, *sparse = (
+            np.require(array, None, "CA") for array in (self._signals, *self._sparse)
+        )
+        return self._dictionary.native.fixed_point_states(
+            signals, mask, (sparse[0], sparse[1], sparse[2]), self._penalty.native, self._run
         )
 
     def __repr__(self) -> str:
@@ -122,6 +129,7 @@ class Simulation(_Coding):
     _frames: int
     _every: int
     _tol: float | None
+    _steps: int
     dt: float
     """The step that was used."""
 
@@ -158,3 +166,26 @@ class Simulation(_Coding):
             worst_residual=f"{self._reports['residual'].max(initial=0):.1e}",
             history=str(list(self._history)),
         )
+
+
+def stacked(parts: Sequence[Solution | Simulation]) -> dict[str, Any]:
+    """The fields that make one batch of several results."""
+    indptrs, indices, data = zip(*(part._sparse for part in parts), strict=True)
+    sizes = np.concatenate([np.zeros(1, np.int64), *map(np.diff, indptrs)])
+    fields: dict[str, Any] = {
+        "_batched": True,
+        "_sparse": (np.cumsum(sizes), np.concatenate(indices), np.concatenate(data)),
+        "_unconverged": sum(part._unconverged for part in parts),
+    }
+    owned = [part.__dict__ for part in parts]
+    for name in owned[0].keys() & {"_reports", "_signals", "_states"}:
+        fields[name] = np.concatenate([own[name] for own in owned])
+    if owned[0].get("_mask") is not None:
+        masks = [np.broadcast_to(own["_mask"], own["_signals"].shape) for own in owned]
+        fields["_mask"] = np.concatenate(masks)
+    if histories := owned[0].get("_history"):
+        fields["_history"] = {
+            name: np.concatenate([own["_history"][name] for own in owned], axis=1)
+            for name in histories
+        }
+    return fields

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias, type_check_only
 
 from pylca._arrays import Array
+from pylca._foreign import Foreign
 from pylca._run import Run
 
 _Sparse: TypeAlias = tuple[Array, Array, Array]  # int64 indptr, int32 ascending indices, data
@@ -51,16 +52,28 @@ class Penalty:
 
 @type_check_only
 class Dictionary:
-    def __init__(self, atoms: Array, gram_limit: int, run: Run, /) -> None: ...
+    # All but `packed`, and `dense` with `copy`, go on reading the arrays that they are given.
+    @staticmethod
+    def packed(atoms: Array, cached: bool, run: Run, /) -> Dictionary: ...
+    @staticmethod
+    def dense(matrix: Array, by_rows: bool, copy: bool, run: Run, /) -> Dictionary: ...
+    @staticmethod
+    def sparse(atoms: _Sparse, count: int, length: int, run: Run, /) -> Dictionary: ...
+    @staticmethod
+    def foreign(source: Foreign, norms: Array, length: int, has_columns: bool, /) -> Dictionary: ...
     @staticmethod
     def cache_bytes(atoms: int, length: int, /) -> float: ...
     @property
     def exponent(self) -> int: ...
     @property
     def atoms(self) -> Array: ...
+    @property
+    def norms(self) -> Array: ...
+    def drive(self, signals: Array, run: Run, /) -> Array: ...
     def solve(
         self,
         signals: Array,
+        mask: Array | None,
         penalty: Penalty,
         init: _Codes | None,
         tol: float,
@@ -71,6 +84,7 @@ class Dictionary:
     def simulate(
         self,
         signals: Array,
+        mask: Array | None,
         penalty: Penalty,
         lam_start: Array | None,
         start: Array | None,
@@ -87,7 +101,7 @@ class Dictionary:
     def objective(self, signals: Array, codes: _Codes, penalty: Penalty, run: Run, /) -> Array: ...
     def reconstruct(self, codes: _Codes, count: int, run: Run, /) -> Array: ...
     def fixed_point_states(
-        self, signals: Array, codes: _Codes, penalty: Penalty, run: Run, /
+        self, signals: Array, mask: Array | None, codes: _Codes, penalty: Penalty, run: Run, /
     ) -> Array: ...
 
 class Dictionary32(Dictionary): ...

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import aslinearoperator
 
+import pylca
 from pylca import _native
 
 BUILT = _native.instruction_sets()
@@ -23,6 +26,21 @@ def dtype(request):
 @pytest.fixture(params=[False, True], ids=["signed", "nonneg"])
 def nonneg(request):
     return request.param
+
+
+@pytest.fixture(params=["packed", "copied", "rows", "columns", "sparse", "operator"])
+def network(request, monkeypatch):
+    """Builds networks without a Gram matrix, on each kind of dictionary in turn."""
+    if request.param != "packed":
+        monkeypatch.setattr("pylca._dictionary.SMALL", 0)
+    form = {"rows": np.asfortranarray, "sparse": csr_array, "operator": aslinearoperator}
+    convert = form.get(request.param, np.ascontiguousarray)
+
+    def build(Phi, *arguments, **options):
+        copy = request.param == "copied"
+        return pylca.LCA(convert(Phi), *arguments, copy=copy, gram_limit=0, **options)
+
+    return build
 
 
 @pytest.fixture

@@ -50,3 +50,10 @@ def test_hopfield_landscape(run):
 def test_closed_loop(run):
     (without,), (controlled,) = map(numbers, run("closed_loop"))
     assert controlled < without / 4
+
+
+def test_compressed_sensing(run):
+    (active, gap, _), (linear,), (sparse,) = map(numbers, run("compressed_sensing"))
+    assert active > 5000
+    assert gap <= 1e-3
+    assert sparse > linear + 1

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy.sparse import csc_array
+from scipy.sparse.linalg import aslinearoperator
 from threadpoolctl import threadpool_limits
 
 import pylca
@@ -63,8 +65,15 @@ def long_calls():
     X = rng.standard_normal((200_000, 16), np.float32)
     large = rng.standard_normal((1500, 8000), np.float32)
     return {
-        "gram": lambda: pylca.LCA(np.zeros((20_000, 4000), np.float32).T, 1),
+        "gram": lambda: pylca.LCA(np.zeros((20_000, 4000), np.float32).T, 1, gram_limit=10**10),
         "solve": lambda: pylca.LCA(large, 1e-3, gram_limit=0).solve(large[:, :2].T + 1),
+        "solve sparse": lambda: pylca.LCA(csc_array(large), 1e-3).solve(large[:, :2].T + 1),
+        "solve operator": lambda: pylca.LCA(aslinearoperator(large[:300]), 1e-3).solve(
+            large[:300].T
+        ),
+        "simulate large": lambda: pylca.LCA(large, 300, gram_limit=0).simulate(
+            large[:, 0], 10**12, dt=1e-6
+        ),
         "simulate": lambda: net.simulate(Y[0], 10**12),
         "simulate dense": lambda: net.simulate(Y, 10**12, lam=0),
         # The calling thread finishes the first row at once, and then only waits.

@@ -167,7 +167,6 @@ BAD_VALUES = {
 
 BAD_TYPES = {
     "Phi must be real, not complex": lambda: pylca.LCA(PHI + 0j, 1),
-    "Phi must be dense": lambda: pylca.LCA(scipy.sparse.csr_array(PHI), 1),
     "Phi must hold real numbers: found NoneType": lambda: pylca.LCA(None, 1),
     "lam must hold real numbers": lambda: pylca.LCA(PHI, "0.1"),
     r"activation must be an instance such as pylca\.Soft\(\)": lambda: pylca.LCA(PHI, 1, "soft"),

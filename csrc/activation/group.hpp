@@ -6,20 +6,13 @@
 
 namespace pylca::PYLCA_ISA {
 
-template <class Visit>
-PYLCA_INLINE void for_members(const Groups& groups, Index group, Visit visit) {
-  for (Index i = groups.starts[group], last = groups.starts[group + 1]; i < last; ++i) {
-    visit(groups.members[i]);
-  }
-}
-
 // The norm of value(atom) over a group, counting only the side that can activate it.
 template <class Value>
 PYLCA_INLINE double group_norm(const Penalty& penalty, Index group, Value value) {
   double squares = 0;
   const double lowest = penalty.nonneg ? 0 : -kInfinity;
-  for_members(penalty.groups, group,
-              [&](Index n) { squares += square(max<double>(value(n), lowest)); });
+  for_atoms_of(penalty.groups, group,
+               [&](Index n) { squares += square(max<double>(value(n), lowest)); });
   return __builtin_sqrt(squares);
 }
 

@@ -24,6 +24,13 @@ struct Groups {
   const int32_t *label, *starts, *members;
 };
 
+// Calls visit(atom) for each atom of a group, or, if there are no groups, for that one atom.
+template <class Visit>
+PYLCA_INLINE void for_atoms_of(const Groups& groups, Index entry, Visit visit) {
+  if (!groups.count) return visit(int32_t(entry));
+  for (Index i = groups.starts[entry]; i < groups.starts[entry + 1]; ++i) visit(groups.members[i]);
+}
+
 struct Penalty {
   Activation activation;
   const double* lam;        // one per atom, and equal within a group

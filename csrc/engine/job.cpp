@@ -28,7 +28,7 @@ static int team_size(int requested, Index tasks, double work) {
   // Waking a thread costs about this much work.
   constexpr double kWorkPerThread = 0x1p18;
   const double useful = std::min(double(tasks), work / kWorkPerThread);
-  if (useful < 2) return 1;
+  if (useful < 2 || omp_in_parallel()) return 1;
   // OpenMP ends the process if it cannot start a thread, so absurd counts are cut down.
   static const int most = 4 * omp_get_num_procs();
   return int(std::min(useful, double(std::min(requested ? requested : default_threads(), most))));
@@ -44,6 +44,8 @@ bool Worker::cancelled(double done) {
   if (leads_) job_->poll(done);
   return job_->cancelled_.load(std::memory_order_relaxed);
 }
+
+void Worker::fail() noexcept { job_->fail(); }
 
 void Job::dispatch(Index tasks, double work, void* body, Call call) {
   tasks_ = tasks;

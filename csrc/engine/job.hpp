@@ -14,6 +14,9 @@ namespace pylca {
 
 class Job;
 
+// Unwinds a task of a job that has been cancelled.
+struct Cancelled {};
+
 // What one thread of a job owns.
 class Worker {
  public:
@@ -30,6 +33,9 @@ class Worker {
 
   // True if the task should be abandoned. `done` is the fraction of it that is finished.
   bool cancelled(double done = 0);
+
+  // Cancels the job with the exception that is being handled.
+  void fail() noexcept;
 
   Interrupt interrupt() {
     return {[](void* self, double done) { return static_cast<Worker*>(self)->cancelled(done); },
@@ -53,6 +59,12 @@ class Job {
 
   // 0 threads means OpenMP's current default.
   Job(int threads, Monitor monitor) : threads_(threads), monitor_(std::move(monitor)) {}
+
+  // For work within one of another job's tasks. It gets threads only if that job is using just one.
+  explicit Job(Worker& outer)
+      : Job(outer.job_->threads_, [&outer](double) {
+          if (outer.cancelled()) throw Cancelled();
+        }) {}
 
   // The range of the overall progress that the next runs cover.
   void set_span(double from, double to) { from_ = from, to_ = to; }

@@ -10,6 +10,8 @@
 #include "lca/simulate.hpp"
 #include "lca/solve.hpp"
 #include "lca/states.hpp"
+#include "linalg/columns.hpp"
+#include "linalg/shadow.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -20,12 +22,22 @@ constexpr Kernels<T> kTable = {
     .largest_magnitude = largest_magnitude<T>,
     .coarsen = kFastPairs ? coarsen<T> : nullptr,
     .correlate = correlate<T>,
+    .scale = scale<T>,
+    .multiply = multiply<T>,
+    .transpose_into = transpose_into<T>,
+    .negated_products = negated_products<T>,
+    .measure_row = measure_row<T>,
+    .screen = screen<T>,
+    .correlate_sparse = correlate_sparse<T>,
+    .correlate_listed = correlate_listed<double, T>,
+    .subtract_listed = subtract_listed<double, T>,
     .solve_lasso = solve<T>,
     .solve_entrywise = relax<T, EntrywiseRule>,
     .solve_groups = relax<T, GroupRule>,
     .simulate = simulate<T>,
     .lam_max = lam_max<T>,
     .objective = objective<T>,
+    .drive = drive<T>,
     .reconstruct = reconstruct<T>,
     .fixed_point_states = fixed_point_states<T>,
     .update = update<T>,

@@ -13,6 +13,17 @@ struct Kernels {
   T (*largest_magnitude)(const T* x, Index count);
   void (*coarsen)(const T* x, Index length, double norm, Pair* to);  // null if it does not pay
   Index (*correlate)(Rows<const T> stored, Rows<const T> vectors, Rows<T> out, Workspace);
+  void (*scale)(const T* from, Index count, T factor, T* to);
+  void (*multiply)(const T* from, const T* factors, Index count, T* to);
+  void (*transpose_into)(Rows<const T> from, T factor, Rows<T> to);
+  void (*negated_products)(Rows<const T> matrix, const T* x, T* out);
+  RowSizes (*measure_row)(T* row, Index length, Pair* shadow);
+  Index (*screen)(Rows<const Pair> shadow, const T* steps, Rows<const T> vectors, Rows<T> out,
+                  Workspace);
+  Index (*correlate_sparse)(SparseRows<T> stored, Rows<const T> vectors, Rows<T> out, Workspace);
+  void (*correlate_listed)(const DictionaryView<T>&, const int32_t* atoms, Index count,
+                           const double* v, double* out);
+  void (*subtract_listed)(const DictionaryView<T>&, SparseVector<double> code, double* v);
 
   using Solve = Index (*)(const SolveTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);
   Solve solve_lasso, solve_entrywise, solve_groups;
@@ -21,9 +32,10 @@ struct Kernels {
                    Workspace);
   Index (*objective)(const DictionaryView<T>&, const Penalty&, Rows<const T> signals,
                      const CodeRows<T>&, double* out, Workspace);
+  Index (*drive)(const DictionaryView<T>&, Rows<const T> signals, Rows<double> out, Workspace);
   Index (*reconstruct)(const DictionaryView<T>&, const CodeRows<T>&, Rows<T> out, Workspace);
   Index (*fixed_point_states)(const DictionaryView<T>&, const Penalty&, Rows<const T> signals,
-                              const CodeRows<T>&, Rows<T> out, Workspace);
+                              Rows<const bool> mask, const CodeRows<T>&, Rows<T> out, Workspace);
 
   using Pass = Index (*)(const MemoryView<T>&, const Queries<T>&, Index first, Index last,
                          const Parts<T>&, Workspace);

@@ -1,7 +1,7 @@
 // An activation with its weights, prepared for the kernels. It never changes.
 #pragma once
 
-#include <cmath>
+#include <algorithm>
 #include <numeric>
 
 #include "engine/dispatch.hpp"
@@ -17,6 +17,25 @@ class OwnedPenalty {
     view_.lam = view_.threshold = lam_.data();
     if (given.groups.count) list_members(atoms);
   }
+
+  // The part of a penalty on some of its atoms, which include whole groups.
+  OwnedPenalty(const Penalty& whole, const std::vector<int32_t>& atoms) : view_(whole) {
+    for (const int32_t n : atoms)
+      lam_.push_back(whole.lam[n]), threshold_.push_back(whole.threshold[n]);
+    view_.lam = lam_.data(), view_.threshold = threshold_.data();
+    if (!whole.groups.count) return;
+    // A group's first atom comes first, and gives it its new number.
+    std::vector<int32_t> labels(atoms.size());
+    view_.groups = {0, labels.data(), nullptr, nullptr};
+    for (size_t i = 0; i < atoms.size(); ++i) {
+      const int32_t leader =
+          whole.groups.members[whole.groups.starts[whole.groups.label[atoms[i]]]];
+      const auto place = std::lower_bound(atoms.begin(), atoms.end(), leader) - atoms.begin();
+      labels[i] = leader == atoms[i] ? int32_t(view_.groups.count++) : labels[place];
+    }
+    list_members(size());
+  }
+
   OwnedPenalty(const OwnedPenalty&) = delete;
 
   bool needs_thresholds() const { return view_.activation.family == Family::entrywise; }

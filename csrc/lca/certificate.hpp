@@ -31,7 +31,7 @@ class Certifier {
   PYLCA_INLINE Certificate measure(const double* codes) {
     set_.residual_of(codes, residual_);
     const double squared_residual = dot(residual_, residual_, atoms_.length);
-    error_ = scan_error(codes);
+    error_ = scan_error(codes), corrected_ = false;
     const Bound plain = bound(codes, codes, residual_, squared_residual, error_);
     const double peak = largest_magnitude(set_.problem.drive, atoms_.count);
     return {squared_residual / 2 + set_.penalty_of(codes), plain.gap,
@@ -54,7 +54,9 @@ class Certifier {
         for (Index i = 0; i < set_.size; ++i) dual_codes_[i] += set_.direction[i];
         const double moved = __builtin_sqrt(squared_distance(dual_, residual_, atoms_.length));
         const double squared_dual = dot(dual_, dual_, atoms_.length);
-        gap = min(bound(codes, dual_codes_, dual_, squared_dual, error_ + moved).gap, gap);
+        gap = bound(codes, dual_codes_, dual_, squared_dual, error_ + moved).gap;
+        corrected_ = gap < result.gap;
+        if (!corrected_) gap = result.gap;
       }
     }
     // The dual point 0 is always feasible, and gives a gap of 1.
@@ -62,6 +64,9 @@ class Certifier {
     result.converged = result.gap <= problem.tol || set_.fits_exactly(codes, objective, 1);
     return result;
   }
+
+  // The latest dual point, before it was shrunk.
+  const double* dual() const { return corrected_ ? dual_ : residual_; }
 
  private:
   struct Bound {
@@ -143,6 +148,7 @@ class Certifier {
   int32_t* suspects_;
   double* exact_;
   double error_ = 0;
+  bool corrected_ = false;
 };
 
 }  // namespace pylca::PYLCA_ISA

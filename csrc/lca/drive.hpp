@@ -1,8 +1,7 @@
 // The network's input Φᵀy, for a group of signals.
 #pragma once
 
-#include "lca/types.hpp"
-#include "linalg/products.hpp"
+#include "lca/atoms.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -11,13 +10,13 @@ template <class T>
 struct Drives {
   Rows<T> signals, drives;
   int* exponents;
-  Correlator<T> correlator;
+  Scanner<T> scan;
 
-  Drives(Arena& arena, Rows<const T> atoms, Index count)
-      : signals(arena.take_rows<T>(count, atoms.length)),
-        drives(arena.take_rows<T>(count, atoms.count)),
+  Drives(Arena& arena, const DictionaryView<T>& dictionary, Index count)
+      : signals(arena.take_rows<T>(count, dictionary.atoms.length)),
+        drives(arena.take_rows<T>(count, dictionary.atoms.count)),
         exponents(arena.take<int>(count)),
-        correlator(arena, count, atoms.length) {}
+        scan(arena, dictionary, count) {}
 
   void normalise(Rows<const T> given) const {
     for (Index i = 0; i < given.count; ++i) {
@@ -25,11 +24,11 @@ struct Drives {
     }
   }
 
-  void correlate(Rows<const T> atoms) const { correlator(atoms, signals.view(), drives); }
+  void correlate() const { scan(signals.view(), drives); }
 
-  void compute(Rows<const T> atoms, Rows<const T> given) const {
+  void compute(Rows<const T> given) const {
     normalise(given);
-    correlate(atoms);
+    correlate();
   }
 };
 

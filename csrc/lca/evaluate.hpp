@@ -13,9 +13,9 @@ template <class T>
 Index lam_max(const DictionaryView<T>& dictionary, const Penalty& penalty, Rows<const T> signals,
               double* out, Workspace workspace) {
   Arena arena(workspace);
-  Drives<T> input(arena, dictionary.atoms, signals.count);
+  Drives<T> input(arena, dictionary, signals.count);
   if (arena.missing()) return arena.missing();
-  input.compute(dictionary.atoms, signals);
+  input.compute(signals);
   for (Index i = 0; i < signals.count; ++i) {
     const T* drive = input.drives[i];
     Vec<T> peaks{};
@@ -42,6 +42,21 @@ Index objective(const DictionaryView<T>& dictionary, const Penalty& penalty, Row
   return 0;
 }
 
+// out = Φᵀy.
+template <class T>
+Index drive(const DictionaryView<T>& dictionary, Rows<const T> signals, Rows<double> out,
+            Workspace workspace) {
+  Arena arena(workspace);
+  Drives<T> input(arena, dictionary, signals.count);
+  if (arena.missing()) return arena.missing();
+  input.compute(signals);
+  for (Index i = 0; i < signals.count; ++i) {
+    const Rescale user_units(input.exponents[i] + dictionary.exponent);
+    for (Index n = 0; n < out.length; ++n) out[i][n] = user_units(double(input.drives[i][n]));
+  }
+  return 0;
+}
+
 // out = Φa, for at most one panel of codes.
 template <class T>
 Index reconstruct(const DictionaryView<T>& dictionary, const CodeRows<T>& codes, Rows<T> out,
@@ -49,12 +64,12 @@ Index reconstruct(const DictionaryView<T>& dictionary, const CodeRows<T>& codes,
   Arena arena(workspace);
   CodeReader<T> readers[kPanel<T>];
   for (Index i = 0; i < out.count; ++i) readers[i] = CodeReader<T>(arena, codes);
-  const Combiner<T> combine(arena, out.length);
+  const Synthesiser<T> combine(arena, dictionary);
   const Rows<T> sums = arena.take_rows<T>(out.count, out.length);
   if (arena.missing()) return arena.missing();
   SparseVector<T> weights[kPanel<T>];
   for (Index i = 0; i < out.count; ++i) weights[i] = readers[i][i];
-  combine(dictionary.atoms, weights, sums);
+  combine(weights, sums);
   const T unit = power_of_two<T>(dictionary.exponent);
   for (Index i = 0; i < out.count; ++i) {
     for (Index k = 0; k < out.length; ++k) out[i][k] = unit * sums[i][k];

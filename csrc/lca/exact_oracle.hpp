@@ -5,11 +5,6 @@
 
 namespace pylca::PYLCA_ISA {
 
-// The relative error allowed to a float64 dot product of this length.
-PYLCA_INLINE double dot_rounding(Index length) {
-  return (64 + 4 * __builtin_sqrt(double(length))) * Traits<double>::kEpsilon;
-}
-
 // Has the interface of GramOracle. It never forms ΦᵀΦ, so it does not square the condition number.
 template <class T>
 class ExactOracle {

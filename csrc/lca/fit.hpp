@@ -1,9 +1,8 @@
 // How well a code explains a signal, in float64.
 #pragma once
 
+#include "lca/atoms.hpp"
 #include "lca/cost.hpp"
-#include "lca/types.hpp"
-#include "linalg/products.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -28,14 +27,14 @@ class Fitter {
         residual_(arena.take<double>(dictionary.atoms.length)),
         weights_(arena.take<double>(dictionary.atoms.count)) {}
 
-  Fit operator()(const T* signal, SparseVector<T> code) {
-    Fit fit = subtract(signal, code);
+  Fit operator()(const T* signal, SparseVector<T> code, const bool* observed = nullptr) {
+    Fit fit = subtract(signal, code, observed);
     fit.penalty = cost({code.index, weights_, code.count}, {fit.exponent, dictionary_.exponent});
     return fit;
   }
 
   // The same, but for the penalty.
-  Fit subtract(const T* signal, SparseVector<T> code) const {
+  Fit subtract(const T* signal, SparseVector<T> code, const bool* observed) const {
     const Index length = dictionary_.atoms.length;
     int exponent = exponent_of(largest_magnitude(signal, length));
     if (code.count) {
@@ -46,8 +45,8 @@ class Fitter {
     copy_padded(residual_, signal, length, signal_units(1.0));
     const double squared_signal = dot(residual_, residual_, length);
     for (Index i = 0; i < code.count; ++i) weights_[i] = code_units(double(code.value[i]));
-    subtract_rows(listed_rows(dictionary_.atoms, code.index), weights_, code.count, length,
-                  residual_);
+    subtract_listed<double>(dictionary_, {code.index, weights_, code.count}, residual_);
+    apply_mask(residual_, observed, length);
     return {squared_signal, dot(residual_, residual_, length), 0, exponent};
   }
 

@@ -71,6 +71,8 @@ class GramOracle {
   }
 
   PYLCA_INLINE Projection project(int32_t atom) {
+    const DictionaryView<T>& dictionary = set_.problem.dictionary;
+    if (dictionary.gram_known && !dictionary.gram_known[atom]) fill_gram_row(dictionary, atom);
     const double energy = set_.problem.dictionary.gram[atom][atom];
     const double explained = set_.factor.solve(set_.gradient, set_.direction);
     const double size = max(energy, kTinyEnergy) + set_.squared_size(set_.direction);
@@ -85,6 +87,13 @@ class GramOracle {
  private:
   // Atoms so small that their Gram entries underflow are left to the exact oracle.
   static constexpr double kTinyEnergy = 0x1p40 / Traits<T>::kHuge;
+
+  PYLCA_HOT static void fill_gram_row(const DictionaryView<T>& dictionary, int32_t atom) {
+    const Rows<const T> atoms = dictionary.atoms;
+    dots(every_row(atoms), atoms.count, atoms[atom], atoms.length,
+         const_cast<T*>(dictionary.gram[atom]));
+    dictionary.gram_known[atom] = true;
+  }
 
   ActiveSet<T>& set_;
   T* correlations_;

@@ -84,7 +84,7 @@ class Observer {
   static double log_size(double cost, int exponent) { return __builtin_log2(cost) + 2 * exponent; }
 
   Fit fit(const Trajectory<T>& run, Index row) {
-    return fitter_(task_.signals[row], write_code(run, latest_, 0));
+    return fitter_(task_.signals[row], write_code(run, latest_, 0), task_.mask[row]);
   }
 
   const SimulateTask<T>& task_;

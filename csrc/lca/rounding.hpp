@@ -28,16 +28,34 @@ PYLCA_INLINE bool is_exact_fit(double objective, double signal_norm, double weig
   return 2 * objective <= square(share * rounding * (signal_norm + weight));
 }
 
+template <class T>
+PYLCA_INLINE void write_dual(const SolveTask<T>& task, Index row, const double* dual, Units units) {
+  for (Index k = 0; k < task.duals.length; ++k) task.duals[row][k] = Rescale(units.signal)(dual[k]);
+}
+
 // Writes a code whose atoms are in any order.
 class CodeOrder {
  public:
-  CodeOrder(Arena& arena, Index capacity) : order_(arena.take<int32_t>(capacity)) {}
+  CodeOrder(Arena& arena, Index capacity, Index atoms)
+      : order_(arena.take<int32_t>(capacity)),
+        atoms_(atoms),
+        slots_(arena.take<int32_t>(capacity > kFew ? atoms : 0)) {}
 
   // Overwrites the padding of `atoms`.
   template <class T>
   SparseVector<T> write(CodeWriter<T>& writer, Index row, int32_t* atoms, const double* values,
                         Index size, Rescale to_user) const {
-    // Counting the smaller atoms sorts without a branch.
+    size > kFew ? scatter(atoms, size) : count_smaller(atoms, size);
+    return writer.write(row, [&](auto put) {
+      for (Index i = 0; i < size; ++i) put(atoms[order_[i]], T(to_user(values[order_[i]])));
+    });
+  }
+
+ private:
+  static constexpr Index kFew = 512;
+
+  // Sorts without a branch.
+  void count_smaller(int32_t* atoms, Index size) const {
     const Index count = round_up(size, kLanes<int32_t>);
     fill<int32_t>(atoms + size, count - size, INT32_MAX);
     for (Index slot = 0; slot < size; ++slot) {
@@ -45,13 +63,19 @@ class CodeOrder {
       for (Index i = 0; i < count; i += kLanes<int32_t>) smaller -= load(atoms + i) < atoms[slot];
       order_[sum_lanes(smaller)] = int32_t(slot);
     }
-    return writer.write(row, [&](auto put) {
-      for (Index i = 0; i < size; ++i) put(atoms[order_[i]], T(to_user(values[order_[i]])));
-    });
   }
 
- private:
+  void scatter(const int32_t* atoms, Index size) const {
+    fill<int32_t>(slots_, atoms_, -1);
+    for (Index slot = 0; slot < size; ++slot) slots_[atoms[slot]] = int32_t(slot);
+    for (Index n = 0, i = 0; i < size; ++n) {
+      if (slots_[n] >= 0) order_[i++] = slots_[n];
+    }
+  }
+
   int32_t* order_;
+  Index atoms_;
+  int32_t* slots_;
 };
 
 }  // namespace pylca::PYLCA_ISA

@@ -1,6 +1,7 @@
 // Forward Euler for a group of signals, by the cheapest route at each step.
 #pragma once
 
+#include "lca/doze.hpp"
 #include "lca/drive.hpp"
 #include "lca/observer.hpp"
 #include "lca/sleep.hpp"
@@ -17,14 +18,15 @@ class Simulator {
       : task_(task),
         pacer_(pacer),
         atoms_(task.dictionary.atoms),
-        input_(arena, atoms_, task.signals.count),
+        input_(arena, task.dictionary, task.signals.count),
         residuals_(arena.take_rows<T>(task.signals.count, atoms_.length)),
         pulls_(arena.take_rows<T>(task.signals.count, atoms_.count)),
         ratios_(arena.take<double>(task.lam_start ? atoms_.count : 0)),
-        combine_(arena, atoms_.length),
+        combine_(arena, task.dictionary),
         stepper_(arena, atoms_.count, task.penalty, T(task.rate),
                  T(Rescale(2 * task.dictionary.exponent)(task.rate))),
         sleep_(arena, task.dictionary, task.penalty, stepper_),
+        doze_(arena, task, stepper_, pacer),
         observer_(arena, task),
         writer_(arena, task.signals.count, atoms_.count),
         next_(Neurons<T>::take(arena, atoms_.count, stepper_.soft)) {
@@ -51,7 +53,7 @@ class Simulator {
         ratios_[n] = ratio;
       }
     }
-    input_.compute(atoms_, task_.signals);
+    input_.compute(task_.signals);
     for (Index row = 0; row < task_.signals.count; ++row) {
       Trajectory<T>& run = runs_[row];
       run.start(task_, row, input_.signals[row], input_.drives[row], input_.exponents[row]);
@@ -69,7 +71,7 @@ class Simulator {
                                      : kStreamingCost * atoms_.count * atoms_.length / saved;
       Index waiting[kPanel<T>], count = 0;
       for (Index row = 0; row < task_.signals.count; ++row) {
-        advance_alone(row, task_.dictionary.gram.count ? crowded : -1);
+        task_.dictionary.gram.count ? advance_alone(row, crowded) : doze(row);
         if (!runs_[row].finished) waiting[count++] = row;
       }
       if (count == 0) return;
@@ -85,7 +87,7 @@ class Simulator {
     Trajectory<T>& run = runs_[row];
     while (!run.finished && run.neurons.active_count <= crowded &&
            !pacer_.spend((run.neurons.active_count + 16) * (atoms_.count + 16))) {
-      if (run.step >= run.next_nap) nap(run);
+      if (run.step >= max(run.next_nap, Trajectory<T>::falling_steps(task_))) nap(run);
       step(row, wiring(run));
     }
   }
@@ -105,8 +107,37 @@ class Simulator {
     }
     run.step += taken;
     pacer_.advance(taken);
-    // Failed tries get rarer, so that they never cost much.
-    if (steps && taken < kShortest) run.next_nap = run.step + min<Index>(4 + run.step / 8, 256);
+    if (steps && taken < kShortest) postpone_naps(run);
+  }
+
+  // Failed tries get rarer, so that they never cost much.
+  static void postpone_naps(Trajectory<T>& run) {
+    run.next_nap = run.step + min<Index>(4 + run.step / 8, 256);
+  }
+
+  // The same without a Gram matrix. Waking costs a scan, so it records what it can on the way.
+  void doze(Index row) {
+    Trajectory<T>& run = runs_[row];
+    const History<T>& history = task_.history;
+    const bool needs_all = history.residual || (history.states && !history.neurons);
+    const Index first = run.step;
+    const Index last = needs_all ? min(round_up(first, history.every), task_.steps) : task_.steps;
+    if (run.finished || first < run.next_nap || last < first + 4 || !doze_.possible(run.neurons))
+      return;
+    doze_.begin(run.neurons, wiring(run), run.signal, task_.mask[row]);
+    for (; run.step < last && !doze_.crowded() && !pacer_.stopped();
+         ++run.step, pacer_.advance(1)) {
+      if (history.frames && run.step % history.every == 0) {
+        doze_.publish();
+        const Index frame = run.step / history.every;
+        observer_.record(run, row, 0, frame, frame + 1, pacer_);
+      }
+      const bool falling = run.step < Trajectory<T>::falling_steps(task_);
+      if (falling) run.lower_lam(task_, ratios_);
+      if (!doze_.step(wiring(run), falling, task_.tol * run.peak)) break;
+    }
+    doze_.end(wiring(run));
+    if (run.step < min(last, first + 8)) postpone_naps(run);
   }
 
   void step_together(const Index* rows, Index count) {
@@ -116,16 +147,17 @@ class Simulator {
       inhibitions[i] = {neurons.active, neurons.inhibition, neurons.active_count};
     }
     const Rows<T> residuals = residuals_.slice(0, count);
-    combine_(atoms_, inhibitions, residuals);
+    combine_(inhibitions, residuals);
     for (Index i = 0; i < count; ++i) {
       const T* signal = runs_[rows[i]].signal;
       for (Index k = 0; k < atoms_.length; k += kLanes<T>) {
         store(residuals[i] + k, load(residuals[i] + k) + load(signal + k));
       }
+      apply_mask(residuals[i], task_.mask[rows[i]], atoms_.length);
     }
-    input_.correlator(atoms_, residuals.view(), pulls_.slice(0, count));
+    input_.scan(residuals.view(), pulls_.slice(0, count));
     for (Index i = 0; i < count; ++i) step(rows[i], wiring(runs_[rows[i]]).driven_by(pulls_[i]));
-    pacer_.spend(count * (atoms_.count + 16) * (atoms_.length + 16));
+    pacer_.spend(count * (atoms_.count + 16) * (task_.dictionary.depth + 16));
   }
 
   // The increment out of a state is that state's residual. So a state that may be recorded or be
@@ -166,9 +198,10 @@ class Simulator {
   Drives<T> input_;
   Rows<T> residuals_, pulls_;
   double* ratios_;
-  Combiner<T> combine_;
+  Synthesiser<T> combine_;
   Stepper<T> stepper_;
   Sleep<T> sleep_;
+  Doze<T> doze_;
   Observer<T> observer_;
   CodeWriter<T> writer_;
   Neurons<T> next_;

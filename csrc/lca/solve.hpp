@@ -17,7 +17,7 @@ class Solver {
         problem_(arena, task),
         correlations_(arena.take<T>(task.dictionary.atoms.count)),
         rounded_(arena.take<double>(task.capacity)),
-        order_(arena, task.capacity),
+        order_(arena, task.capacity, task.dictionary.atoms.count),
         set_(arena, problem_, task.capacity),
         fast_(arena, set_, correlations_),
         exact_(arena, set_, correlations_, pacer),
@@ -77,6 +77,7 @@ class Solver {
     const Certificate result = certify_(rounded_);
     if (result.converged || !(result.objective > report.objective)) {
       report = {result.objective, result.gap, result.residual, report.iterations, report.outcome};
+      write_dual(task_, row, certify_.dual(), problem_.units);
       code = order_.write(writer_, row, set_.atoms, rounded_, set_.size,
                           Rescale(problem_.units.code()));
     }
@@ -108,14 +109,14 @@ Index solve(const SolveTask<T>& task, SparseRows<T>& codes, Interrupt interrupt,
             Workspace workspace) {
   Arena arena(workspace);
   Pacer pacer(interrupt, double(task.signals.count));
-  Drives<T> input(arena, task.dictionary.atoms, task.signals.count);
+  Drives<T> input(arena, task.dictionary, task.signals.count);
   const CoarseDriver<T> coarse(arena, task.dictionary, task.signals.count);
   Solver<T> solver(arena, task, pacer);
   if (arena.missing()) return arena.missing();
   codes = {};
   input.normalise(task.signals);
   const bool rough = coarse.compute(input, task.penalty.lam);
-  if (!rough) input.correlate(task.dictionary.atoms);
+  if (!rough) input.correlate();
   for (Index row = 0; row < task.signals.count; ++row) {
     T* drive = input.drives[rough ? 0 : row];
     if (rough) coarse.write(row, drive);

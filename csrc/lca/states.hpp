@@ -46,14 +46,14 @@ void write_group_states(const Penalty& penalty, SparseVector<T> code, Pull pull,
   for (Index j = 0; j < code.count; ++j) states[code.index[j]] = code.value[j];
   const auto norm = [&](Index g, auto value) {
     double scale = 0;
-    for_members(penalty.groups, g, [&](Index n) { scale = max(scale, abs(double(value(n)))); });
+    for_atoms_of(penalty.groups, g, [&](Index n) { scale = max(scale, abs(double(value(n)))); });
     return scale > 0 ? scale * group_norm(penalty, g, [&](Index n) { return value(n) / scale; })
                      : 0;
   };
   for (Index g = 0; g < penalty.groups.count; ++g) {
     const double size = norm(g, [=](Index n) { return states[n]; });
     const double strength = size > 0 ? 0 : norm(g, pull);
-    for_members(penalty.groups, g, [&](Index n) {
+    for_atoms_of(penalty.groups, g, [&](Index n) {
       const double a = states[n], lam = penalty.lam[n];
       double u = size > 0 ? a + lam * (a / size) : pull(n) * (strength > lam ? lam / strength : 1);
       if (penalty.nonneg && a == 0 && pull(n) < 0) u = pull(n);
@@ -64,18 +64,18 @@ void write_group_states(const Penalty& penalty, SparseVector<T> code, Pull pull,
 
 template <class T>
 Index fixed_point_states(const DictionaryView<T>& dictionary, const Penalty& penalty,
-                         Rows<const T> signals, const CodeRows<T>& codes, Rows<T> out,
-                         Workspace workspace) {
+                         Rows<const T> signals, Rows<const bool> mask, const CodeRows<T>& codes,
+                         Rows<T> out, Workspace workspace) {
   Arena arena(workspace);
   const CodeReader<T> reader(arena, codes);
   const Fitter<T> fit(arena, dictionary, penalty);
-  Drives<T> residuals(arena, dictionary.atoms, signals.count);
+  Drives<T> residuals(arena, dictionary, signals.count);
   if (arena.missing()) return arena.missing();
   for (Index i = 0; i < signals.count; ++i) {
-    residuals.exponents[i] = fit.subtract(signals[i], reader[i]).exponent;
+    residuals.exponents[i] = fit.subtract(signals[i], reader[i], mask[i]).exponent;
     copy_padded(residuals.signals[i], fit.residual(), signals.length);
   }
-  residuals.correlate(dictionary.atoms);
+  residuals.correlate();
   for (Index i = 0; i < signals.count; ++i) {
     const Rescale user_units(residuals.exponents[i] + dictionary.exponent);
     const auto pull = [=, drive = residuals.drives[i]](Index n) {

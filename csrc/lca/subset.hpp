@@ -31,7 +31,7 @@ class SubsetSolver {
         per_energies_(arena.take<T>(capacity_)),
         coordinates_(arena.take<double>(capacity_)),
         codes_(arena.take<double>(capacity_)),
-        order_(arena, capacity_),
+        order_(arena, capacity_, count_),
         set_(arena, problem_, capacity_),
         oracle_(arena, set_, correlations_),
         certifier_(arena, set_, correlations_) {}
@@ -58,6 +58,7 @@ class SubsetSolver {
     if (weakest < 0) {
       oracle_.scan();
       const Certificate result = certifier_.measure(codes_);
+      write_dual(task_, row, certifier_.dual(), units);
       double objective = result.objective;
       for (Index i = 0; i < size_; ++i) objective += square(price_root(chosen_[i], units)) / 2;
       report.objective = Rescale(units.signal)(Rescale(units.signal)(objective));

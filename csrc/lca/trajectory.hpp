@@ -63,7 +63,7 @@ struct Trajectory {
     if (falling_steps(task)) __builtin_memcpy(falling_lam, task.lam_start, count * sizeof(double));
     falling_steps(task) ? set_falling_lam(task.penalty, count) : set_lam(task.penalty, count);
     step = 0;
-    next_nap = falling_steps(task);
+    next_nap = 0;
     finished = false;
   }
 

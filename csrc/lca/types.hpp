@@ -6,17 +6,45 @@
 
 namespace pylca {
 
+// What a kernel asks of its driver when it cannot read the atoms itself. The driver may use threads
+// or call Python. If that fails it writes zeros, and the kernel is soon interrupted.
+template <class T>
+class Products {
+ public:
+  virtual void correlate(Rows<const T> vectors, Rows<T> out) = 0;
+  virtual void correlate_listed(const int32_t* atoms, Index count, const double* v,
+                                double* out) = 0;
+  virtual void subtract(SparseVector<double> code, double* v) = 0;
+  virtual void gather(const int32_t* atoms, Rows<T> out) = 0;
+  virtual double squared_norm() = 0;
+
+ protected:
+  ~Products() = default;
+};
+
 // Φ = 2^exponent · atomsᵀ, so that the stored entries are near 1 whatever the user's units.
 template <class T>
 struct DictionaryView {
-  Rows<const T> atoms;     // N × M, zero-padded
+  Rows<const T> atoms;     // N × M, zero-padded; without data it only gives the shape
   Rows<const T> gram;      // N × N, zero-padded; no rows if it is not cached
-  const double* norms;     // of the stored atoms
+  const double* norms;     // of the stored atoms; without their data, estimates from above
   const T* inverse_norms;  // zero-padded, and capped so that it is finite
   int exponent;
+  Index depth;                    // the most terms in a product with one atom
   Rows<const Pair> coarse_atoms;  // their directions in 16 bits; may have no rows
   const T* rounded_norms;         // zero-padded
+  bool* gram_known;      // if given, the lasso's solver fills in Gram rows as it needs them
+  SparseRows<T> sparse;  // the atoms, if they are stored so
+  Products<T>* products;
+  bool has_columns;  // whether single atoms cost less than a product with all of them
 };
+
+// Below some norm an atom's products may underflow; treating it as larger keeps error bounds true.
+template <class T>
+PYLCA_INLINE T inverse_norm(double norm) {
+  constexpr double kLeast = sizeof(T) == 4 ? 0x1p-40 : 0x1p-400;
+  return T(1 / (norm > kLeast ? norm : kLeast));
+}
 
 // Codes as the user gave them: dense, sparse with ascending indices, or neither.
 template <class T>
@@ -65,6 +93,10 @@ struct SolveTask {
   Index max_iterations;
   Index capacity;  // of the active set
   Report* reports;
+  // If above 0, there is no Gram matrix at all, and the solver gives up after this many passes.
+  double passes;
+  // If given, gets the residual that each gap rests on, in the user's units.
+  Rows<double> duals;
 };
 
 // Each array is [frame][signal] or [frame][signal][neuron], or null if it is not recorded.
@@ -85,7 +117,8 @@ struct SimulateTask {
   Penalty penalty;
   const double* lam_start;  // one per atom, or null
   Rows<const T> signals;
-  Rows<const T> start;  // no data for u = 0
+  Rows<const bool> mask;  // no data if all is observed; elsewhere the signals are 0
+  Rows<const T> start;    // no data for u = 0
   Index steps;
   double rate;  // dt/τ
   double tol;   // negative to run every step

@@ -26,6 +26,19 @@ PYLCA_INLINE void copy_padded(To* __restrict to, const From* __restrict from, In
 
 // Needs no padding.
 template <class T>
+void scale(const T* __restrict from, Index count, T factor, T* __restrict to) {
+  for (Index i = 0; i < count; ++i) to[i] = from[i] * factor;
+}
+
+// On padded arrays, padding included. `to` may be `from`.
+template <class T>
+void multiply(const T* from, const T* factors, Index count, T* to) {
+  for (Index i = 0; i < padded(count); i += kLanes<T>)
+    store(to + i, load(from + i) * load(factors + i));
+}
+
+// Needs no padding.
+template <class T>
 T largest_magnitude(const T* x, Index count) {
   Vec<T> even{}, odd{};
   Index i = 0;

@@ -20,11 +20,20 @@ class Correlator {
         products_(arena.take<T>(fills_panel<T>(vectors) ? kBlockRows * kPanel<T> : 0)) {}
 
   void operator()(Rows<const T> stored, Rows<const T> vectors, Rows<T> out) const {
-    const Index spare = vectors.count % kPanel<T>;
-    const Index packed = fills_panel<T>(spare) ? vectors.count : vectors.count - spare;
+    prepare(vectors);
+    apply(stored, vectors, out);
+  }
+
+  // The two halves, for taking the same vectors through many blocks of rows.
+  void prepare(Rows<const T> vectors) const {
+    const Index packed = packed_of(vectors.count);
     for (Index i = 0; i < packed; i += kPanel<T>) {
       pack(vectors.slice(i, min<Index>(kPanel<T>, packed - i)), panel(i));
     }
+  }
+
+  void apply(Rows<const T> stored, Rows<const T> vectors, Rows<T> out) const {
+    const Index packed = packed_of(vectors.count);
     for (Index first = 0; first < stored.count; first += kBlockRows) {
       const Rows<const T> block = stored.slice(first, min(kBlockRows, stored.count - first));
       for (Index i = 0; i < packed; i += kPanel<T>) {
@@ -39,6 +48,10 @@ class Correlator {
   }
 
  private:
+  static Index packed_of(Index vectors) {
+    return fills_panel<T>(vectors % kPanel<T>) ? vectors : vectors - vectors % kPanel<T>;
+  }
+
   T* panel(Index first_vector) const { return panels_ + first_vector / kPanel<T> * panel_size_; }
 
   PYLCA_HOT static void multiply(Rows<const T> block, const T* panel, T* products) {

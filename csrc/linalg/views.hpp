@@ -15,6 +15,9 @@ struct Rows {
   PYLCA_INLINE Rows slice(Index first, Index rows) const {
     return {data + first * stride, rows, length, stride};
   }
+  PYLCA_INLINE Rows columns(Index first, Index size) const {
+    return {data + first, count, size, stride};
+  }
   PYLCA_INLINE Rows<const T> view() const { return {data, count, length, stride}; }
 };
 
@@ -37,6 +40,15 @@ struct SparseRows {
   }
 };
 
+// An 8-bit copy of a row has this many entries.
+PYLCA_INLINE constexpr Index shadow_length(Index length) { return round_up(length, 4 * kPad); }
+
+struct RowSizes {
+  double norm;   // from above; NaN if the row is not finite
+  double step;   // between the levels of its 8-bit copy
+  double error;  // of a product with that copy, per unit of the other vector's norm
+};
+
 // Caller-owned scratch memory, aligned to a cache line. A kernel that takes one returns 0 once it
 // has run, or does nothing and returns the bytes that it needs.
 struct Workspace {
@@ -56,6 +68,12 @@ template <class T>
 PYLCA_INLINE constexpr Index odd_stride(Index length) {
   constexpr Index kLine = kCacheLine / sizeof(T);
   return (padded(length) / kLine | 1) * kLine;
+}
+
+// Short rows stay close together instead.
+template <class T>
+PYLCA_INLINE constexpr Index row_stride(Index length) {
+  return length < 256 ? padded(length) : odd_stride<T>(length);
 }
 
 }  // namespace pylca

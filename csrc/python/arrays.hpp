@@ -46,6 +46,14 @@ const T* vector_of(py::handle object, Index length) {
   return static_cast<const T*>(array.data());
 }
 
+// The (indptr, indices, data) of valid CSR rows.
+template <class T>
+SparseRows<T> sparse_rows_of(const py::tuple& parts, Index count) {
+  const int64_t* starts = vector_of<int64_t>(parts[0], count + 1);
+  return {starts, vector_of<int32_t>(parts[1], starts[count]),
+          vector_of<T>(parts[2], starts[count])};
+}
+
 template <class T>
 struct NewRows {
   py::array_t<T> array;

@@ -1,4 +1,4 @@
-// Binds Dictionary and the LCA drivers.
+// Binds the LCA drivers.
 #pragma once
 
 #include <optional>
@@ -11,18 +11,18 @@
 namespace pylca {
 
 template <class T>
-struct DictionaryBinding {
+struct LcaBinding {
   using Self = Dictionary<T>;
 
-  // None, a dense array, or the (indptr, indices, data) of valid CSR rows.
+  // None, a dense array, or sparse rows.
   static CodeRows<T> codes_of(const Self& self, py::handle codes, Index count) {
     if (codes.is_none()) return {};
     if (!py::isinstance<py::tuple>(codes)) return {rows_of<T>(codes, count, self.atom_count()), {}};
-    const auto parts = py::reinterpret_borrow<py::tuple>(codes);
-    const int64_t* starts = vector_of<int64_t>(parts[0], count + 1);
-    return {{},
-            {starts, vector_of<int32_t>(parts[1], starts[count]),
-             vector_of<T>(parts[2], starts[count])}};
+    return {{}, sparse_rows_of<T>(py::reinterpret_borrow<py::tuple>(codes), count)};
+  }
+
+  static Rows<const bool> mask_of(py::handle mask, Rows<const T> signals) {
+    return mask.is_none() ? Rows<const bool>{} : rows_of<bool>(mask, signals.count, signals.length);
   }
 
   static Rows<const T> signals_of(const Self& self, py::handle signals) {
@@ -34,10 +34,10 @@ struct DictionaryBinding {
     return penalty.view();
   }
 
-  // Runs drive(job, reports, starts) for a SparseResult. Returns the CSR arrays, the reports, how
+  // Runs driver(job, reports, starts) for a SparseResult. Returns the CSR arrays, the reports, how
   // many signals did not converge, and `extra`.
   template <class Drive>
-  static py::tuple outcome_of(const py::tuple& run, Index count, py::handle extra, Drive drive) {
+  static py::tuple outcome_of(const py::tuple& run, Index count, py::handle extra, Drive driver) {
     py::array_t<Report> reports(count);
     py::array_t<int64_t> starts(count + 1);
     Report* report = reports.mutable_data();
@@ -45,7 +45,7 @@ struct DictionaryBinding {
     std::optional<SparseResult<T>> result;
     Index entries = 0, unconverged = 0;
     Call(run).run([&](Job& job) {
-      result.emplace(drive(job, report, start));
+      result.emplace(driver(job, report, start));
       entries = result->finish();
       for (Index i = 0; i < count; ++i) unconverged += report[i].outcome != Outcome::converged;
     });
@@ -55,27 +55,22 @@ struct DictionaryBinding {
     return py::make_tuple(py::make_tuple(starts, index, value), reports, unconverged, extra);
   }
 
-  static std::unique_ptr<Self> create(py::handle atoms, Index gram_limit, const py::tuple& run) {
-    const Rows<const T> rows = rows_of<T>(atoms);
-    require(rows.count > 0 && rows.stride > 0);
-    std::unique_ptr<Self> self;
-    Call(run).run([&](Job& job) { self = std::make_unique<Self>(job, rows, gram_limit); });
-    return self;
-  }
-
-  static py::tuple solve(const Self& self, py::handle signals, const OwnedPenalty& penalty,
-                         py::handle init, double tol, Index max_iterations, const py::tuple& run) {
+  static py::tuple solve(const Self& self, py::handle signals, py::handle mask,
+                         const OwnedPenalty& penalty, py::handle init, double tol,
+                         Index max_iterations, const py::tuple& run) {
     const Rows<const T> rows = signals_of(self, signals);
     SolveTask<T> task{self.view(), penalty_of(self, penalty),
                       rows,        codes_of(self, init, rows.count),
                       tol,         max_iterations,
-                      0,           nullptr};
+                      0,           nullptr,
+                      0,           {}};
+    const Rows<const bool> observed = mask_of(mask, rows);
     const NewRows<T> kept(rows.count, rows.length);
     return outcome_of(run, rows.count, kept.array, [&](Job& job, Report* reports, int64_t* starts) {
       require_finite(job, self.kernels(), rows, "Y");
       require_finite(job, self.kernels(), task.init.dense, "init");
       task.reports = reports;
-      return pylca::solve(job, self, task, kept.rows.data, starts);
+      return pylca::solve(job, self, task, observed, kept.rows.data, starts);
     });
   }
 
@@ -99,10 +94,10 @@ struct DictionaryBinding {
     return history;
   }
 
-  static py::tuple simulate(const Self& self, py::handle signals, const OwnedPenalty& penalty,
-                            py::handle lam_start, py::handle start, Index steps, double rate,
-                            py::handle tol, const py::dict& history, py::handle neurons,
-                            Index every, const py::tuple& run) {
+  static py::tuple simulate(const Self& self, py::handle signals, py::handle mask,
+                            const OwnedPenalty& penalty, py::handle lam_start, py::handle start,
+                            Index steps, double rate, py::handle tol, const py::dict& history,
+                            py::handle neurons, Index every, const py::tuple& run) {
     const Rows<const T> rows = signals_of(self, signals);
     const Index atoms = self.atom_count();
     const NewRows<T> states(rows.count, atoms);
@@ -111,6 +106,7 @@ struct DictionaryBinding {
         .penalty = penalty_of(self, penalty),
         .lam_start = lam_start.is_none() ? nullptr : vector_of<double>(lam_start, atoms),
         .signals = rows,
+        .mask = mask_of(mask, rows),
         .start = start.is_none() ? Rows<const T>{} : rows_of<T>(start, rows.count, atoms),
         .steps = steps,
         .rate = rate,
@@ -155,6 +151,13 @@ struct DictionaryBinding {
     return values;
   }
 
+  static py::array drive(const Self& self, py::handle signals, const py::tuple& run) {
+    const Rows<const T> rows = signals_of(self, signals);
+    const NewRows<double> drives(rows.count, self.atom_count());
+    Call(run).run([&](Job& job) { pylca::drive(job, self, rows, drives.rows); });
+    return drives.array;
+  }
+
   static py::array reconstruct(const Self& self, py::handle codes, Index count,
                                const py::tuple& run) {
     const CodeRows<T> given = codes_of(self, codes, count);
@@ -166,25 +169,22 @@ struct DictionaryBinding {
     return signals.array;
   }
 
-  static py::array fixed_point_states(const Self& self, py::handle signals, py::handle codes,
-                                      const OwnedPenalty& penalty, const py::tuple& run) {
+  static py::array fixed_point_states(const Self& self, py::handle signals, py::handle mask,
+                                      py::handle codes, const OwnedPenalty& penalty,
+                                      const py::tuple& run) {
     const Rows<const T> rows = signals_of(self, signals);
     const CodeRows<T> given = codes_of(self, codes, rows.count);
     const Penalty& view = penalty_of(self, penalty);
+    const Rows<const bool> observed = mask_of(mask, rows);
     const NewRows<T> states(rows.count, self.atom_count());
-    Call(run).run(
-        [&](Job& job) { pylca::fixed_point_states(job, self, view, rows, given, states.rows); });
+    Call(run).run([&](Job& job) {
+      pylca::fixed_point_states(job, self, view, rows, observed, given, states.rows);
+    });
     return states.array;
   }
 
-  static void bind(py::module_& module, const char* name) {
-    py::class_<Self>(module, name)
-        .def(py::init(&create))
-        .def_static("cache_bytes", &Self::cache_bytes)
-        .def_property_readonly("exponent", [](const Self& self) { return self.view().exponent; })
-        .def_property_readonly(
-            "atoms",
-            [](py::handle self) { return read_only_view(self.cast<Self&>().view().atoms, self); })
+  static void bind(py::class_<Self> dictionary) {
+    dictionary.def("drive", &drive)
         .def("solve", &solve)
         .def("simulate", &simulate)
         .def("lam_max", &lam_max)

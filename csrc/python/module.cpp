@@ -1,5 +1,6 @@
 // pylca._native. Its signatures are documented in pylca/_native.pyi.
 #include "python/activation.hpp"
+#include "python/dictionary.hpp"
 #include "python/hopfield.hpp"
 #include "python/lca.hpp"
 
@@ -36,8 +37,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("select_instruction_set", &select_instruction_set);
 
   ActivationBinding::bind(module);
-  DictionaryBinding<float>::bind(module, "Dictionary32");
-  DictionaryBinding<double>::bind(module, "Dictionary64");
+  LcaBinding<float>::bind(DictionaryBinding<float>::bind(module, "Dictionary32"));
+  LcaBinding<double>::bind(DictionaryBinding<double>::bind(module, "Dictionary64"));
   MemoryBinding<float>::bind(module, "Memory32");
   MemoryBinding<double>::bind(module, "Memory64");
 }

@@ -57,6 +57,11 @@ PYLCA_INLINE To bit_cast(From from) {
   return to;
 }
 
+// The relative error allowed to a float64 dot product of this length.
+PYLCA_INLINE double dot_rounding(Index length) {
+  return (64 + 4 * __builtin_sqrt(double(length))) * Traits<double>::kEpsilon;
+}
+
 // Halfway between two numbers that are at least 0, counting the numbers in between. Bisection
 // with it ends within as many rounds as T has bits, whatever the range.
 template <class T>

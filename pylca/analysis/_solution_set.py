@@ -13,6 +13,7 @@ from pylca._budget import require_memory
 from pylca._errors import ConvergenceWarning
 from pylca._lca import LCA
 from pylca._lca_results import Solution
+from pylca._path import Path
 from pylca._scalars import number
 from pylca.activations import Soft
 
@@ -51,21 +52,34 @@ def solution_set(solution: Solution, *, tol: float | None = None) -> Any:
     """
     if not isinstance(solution, Solution):
         raise TypeError(f"solution must be the result of LCA.solve, not {type(solution).__name__}")
-    network, penalty = solution._network, solution._penalty
+    if isinstance(solution, Path):
+        return [solution_set(part, tol=tol) for part in solution._parts]
+    dictionary, penalty = solution._dictionary, solution._penalty
     if not isinstance(penalty.activation, Soft):
         raise ValueError(f"solution must be a lasso's, with Soft(), not {penalty.activation}")
-    default = 1e-6 if network.dtype == FLOAT32 else 1e-10
+    default = 1e-6 if dictionary.dtype == FLOAT32 else 1e-10
     tol = default if tol is None else number(tol, "tol", positive=True)
 
-    require_memory(24 * np.prod(network.shape, dtype=float), "Phi in float64", "use fewer atoms")
-    Phi, signals = network.dictionary.astype(float), solution._signals.astype(float)
+    require_memory(24 * np.prod(dictionary.shape, dtype=float), "Phi in float64", "use fewer atoms")
+    Phi, signals = (
+        dictionary.columns(np.arange(dictionary.shape[1])).T.astype(float),
+        solution._signals.astype(float),
+    )
+    masks = np.broadcast_to(True if solution._mask is None else solution._mask, signals.shape)
     exact = LCA(Phi, penalty.weights, nonneg=penalty.nonneg, gram_limit=0)
     with warnings.catch_warnings():
         # This asks for all that float64 can give.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        polished = exact.solve(signals, init=solution.sparse, tol=1e-14).sparse
+        polished = exact.solve(signals, mask=masks, init=solution.sparse, tol=1e-14).sparse
     sets = [
-        _describe(Phi, y, polished[[row]].toarray()[0], penalty.weights, penalty.nonneg, tol)
+        _describe(
+            Phi * masks[row, :, None],
+            y,
+            polished[[row]].toarray()[0],
+            penalty.weights,
+            penalty.nonneg,
+            tol,
+        )
         for row, y in enumerate(signals)
     ]
     return sets if solution._batched else sets[0]

@@ -12,14 +12,14 @@ Index relax(const SolveTask<T>& task, SparseRows<T>& codes, Interrupt interrupt,
             Workspace workspace) {
   Arena arena(workspace);
   Pacer pacer(interrupt, double(task.signals.count));
-  Drives<T> input(arena, task.dictionary.atoms, task.signals.count);
+  Drives<T> input(arena, task.dictionary, task.signals.count);
   SubsetSolver<T> subset(arena, task, pacer);
   const CodeReader<T> init(arena, task.init);
   CodeWriter<T> writer(arena, task.signals.count, task.capacity);
   Relaxer<T, Rule> relaxer(arena, task, pacer);
   if (arena.missing()) return arena.missing();
   codes = {};
-  input.compute(task.dictionary.atoms, task.signals);
+  input.compute(task.signals);
   for (Index row = 0; row < task.signals.count; ++row) {
     Report report{0, 0, 0, 0, Outcome::out_of_iterations};
     SparseVector<T> start = init[row];

@@ -48,7 +48,7 @@ class EntrywiseRule {
     excess_[first] = 0;
     set_.lams[first] = min(weight.lam, kFar), thresholds_[first] = min(weight.threshold, kFar);
     // The safe Euler step of one neuron. For a unit atom it lands on that neuron's fixed point.
-    rates_[first] = 1 / (1 + penalty_.slope * max(set_.gram[first][first] - 1, 0.0));
+    rates_[first] = 1 / (1 + penalty_.slope * max(set_.curvature(first, first + 1) - 1, 0.0));
   }
 
   void start(Index slot, double value) {
@@ -59,7 +59,7 @@ class EntrywiseRule {
   // One pass of coordinate updates.
   void sweep() {
     for (Index slot = 0; slot < set_.size; ++slot) {
-      const double correlation = set_.correlations[slot], old = excess_[slot];
+      const double correlation = set_.correlation(slot), old = excess_[slot];
       double change = correlation - set_.leaks[slot];
       if (old == 0) {
         change = penalty_.pull(correlation) - thresholds_[slot];
@@ -130,6 +130,15 @@ class EntrywiseRule {
       matrix[i][i] += convex ? max(bend, 0.0) : bend;
     }
     return concave;
+  }
+
+  // The same as a product, out −= C″x, and as a diagonal without its negative part.
+  void subtract_curvature(const int32_t* free, Index count, const double* x, double* out) const {
+    for (Index i = 0; i < count; ++i) out[i] -= bends_[free[i]] * x[i];
+  }
+
+  void add_diagonal(const int32_t* free, Index count, double* out) const {
+    for (Index i = 0; i < count; ++i) out[i] += max(bends_[free[i]], 0.0);
   }
 
   // How far the codes can move along a direction before the first reaches a kink of the cost.

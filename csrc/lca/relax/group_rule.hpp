@@ -1,4 +1,5 @@
 // How the cost λ‖a_g‖ moves the codes of a working set. Has the interface of EntrywiseRule.
+// Without groups each atom is its own, which is the lasso.
 #pragma once
 
 #include "lca/cost.hpp"
@@ -28,15 +29,9 @@ class GroupRule {
   // Takes in a group: the slots from `first` on.
   void admit(Index first) {
     const double lam = min(lam_units_(penalty_.lam[set_.atoms[first]]), 0x1p200);
-    // Gershgorin's bound on the curvature of the group.
-    double curvature = 0x1p-1000;
-    for (Index i = first; i < set_.size; ++i) {
-      double row = 0;
-      for (Index j = first; j < set_.size; ++j) row += abs(set_.gram[i][j]);
-      curvature = max(curvature, row);
-      set_.lams[i] = lam;
-    }
-    blocks_[count_++] = {first, set_.size, lam, 1 / curvature};
+    fill(set_.lams + first, set_.size - first, lam);
+    blocks_[count_++] = {first, set_.size, lam,
+                         1 / max(set_.curvature(first, set_.size), 0x1p-1000)};
   }
 
   void start(Index slot, double value) { set_.move(slot, value); }
@@ -45,7 +40,7 @@ class GroupRule {
   void sweep() {
     for (const Block* block = blocks_; block < blocks_ + count_; ++block) {
       const double size = norm(*block, [&](Index i) {
-        return trial_[i] = allowed(set_.values[i] + block->rate * set_.correlations[i]);
+        return trial_[i] = allowed(set_.values[i] + block->rate * set_.correlation(i));
       });
       const double kept = size > block->rate * block->lam ? 1 - block->rate * block->lam / size : 0;
       for (Index i = block->first; i < block->last; ++i) set_.move(i, kept * trial_[i]);
@@ -75,21 +70,28 @@ class GroupRule {
     return count;
   }
 
-  // The cost curves only across the direction of a group's code.
   bool add_curvature(Rows<double> matrix, const int32_t* free, bool) const {
-    Index first = 0, last = 0;
-    for (const Block* block = blocks_; block < blocks_ + count_; ++block, first = last) {
-      while (last < matrix.count && free[last] < block->last) ++last;
-      if (first == last) continue;
-      const double per_size = 1 / size_of(*block), bend = block->lam * per_size;
+    for_bends(free, matrix.count, [&](Index first, Index last, double bend, auto along) {
       for (Index i = first; i < last; ++i) {
-        const double along = set_.values[free[i]] * per_size;
-        for (Index j = first; j < last; ++j) {
-          matrix[i][j] += bend * ((i == j) - along * set_.values[free[j]] * per_size);
-        }
+        for (Index j = first; j < last; ++j)
+          matrix[i][j] += bend * ((i == j) - along(i) * along(j));
       }
-    }
+    });
     return false;
+  }
+
+  void subtract_curvature(const int32_t* free, Index count, const double* x, double* out) const {
+    for_bends(free, count, [&](Index first, Index last, double bend, auto along) {
+      double radial = 0;
+      for (Index i = first; i < last; ++i) radial += along(i) * x[i];
+      for (Index i = first; i < last; ++i) out[i] -= bend * (x[i] - radial * along(i));
+    });
+  }
+
+  void add_diagonal(const int32_t* free, Index count, double* out) const {
+    for_bends(free, count, [&](Index first, Index last, double bend, auto along) {
+      for (Index i = first; i < last; ++i) out[i] += bend * max(1 - square(along(i)), 0.0);
+    });
   }
 
   double first_exit(const double* direction) const {
@@ -167,6 +169,20 @@ class GroupRule {
     Index first, last;
     double lam, rate;
   };
+
+  // The cost curves only across the direction of a group's code. Calls visit(first, last, that
+  // curvature, the direction) for each run of free codes from one group.
+  template <class Visit>
+  void for_bends(const int32_t* free, Index count, Visit visit) const {
+    Index first = 0, last = 0;
+    for (const Block* block = blocks_; block < blocks_ + count_; ++block, first = last) {
+      while (last < count && free[last] < block->last) ++last;
+      if (last - first < 2) continue;
+      const double per_size = 1 / size_of(*block);
+      visit(first, last, block->lam * per_size,
+            [&](Index i) { return set_.values[free[i]] * per_size; });
+    }
+  }
 
   double allowed(double x) const { return penalty_.nonneg ? max(x, 0.0) : x; }
 

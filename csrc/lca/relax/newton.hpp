@@ -15,12 +15,12 @@ class Newton {
       : set_(set),
         rule_(rule),
         pacer_(pacer),
-        cholesky_(arena, set.capacity),
-        free_(arena.take<int32_t>(set.capacity)),
-        packed_(arena.take<double>(set.capacity)),
-        direction_(arena.take<double>(set.capacity)),
-        change_(arena.take<double>(set.capacity)),
-        pull_(arena.take<double>(set.capacity)) {}
+        cholesky_(arena, set.gram.count),
+        free_(arena.take<int32_t>(set.gram.count)),
+        packed_(arena.take<double>(set.gram.count)),
+        direction_(arena.take<double>(set.gram.count)),
+        change_(arena.take<double>(set.gram.count)),
+        pull_(arena.take<double>(set.gram.count)) {}
 
   // `scale` is the size of the signal and of the codes' share in it.
   void settle(Accuracy accuracy, double scale) {

@@ -1,8 +1,11 @@
-// The solver for every activation but the lasso's: settle a working set, scan for atoms that want
+// The solver for every activation but the lasso's, and for the lasso too without a Gram matrix:
+// settle a working set, scan for atoms that want
 // to enter, and judge the result in float64 on Φ itself.
 #pragma once
 
 #include "lca/codes.hpp"
+#include "lca/relax/atom_coupling.hpp"
+#include "lca/relax/conjugate.hpp"
 #include "lca/relax/entrywise_rule.hpp"
 #include "lca/relax/group_rule.hpp"
 #include "lca/relax/newton.hpp"
@@ -18,9 +21,10 @@ class Relaxer {
       : task_(task),
         pacer_(pacer),
         atoms_(task.dictionary.atoms),
-        set_(arena, task.capacity),
+        set_(arena, task.capacity, task.passes ? &coupling_ : nullptr),
         rule_(arena, set_, task.penalty),
         newton_(arena, set_, rule_, pacer),
+        conjugate_(arena, set_, rule_, pacer),
         outsiders_(arena, task.dictionary, task.penalty),
         cost_(arena, task.penalty),
         residual_(arena.take<double>(atoms_.length)),
@@ -30,7 +34,9 @@ class Relaxer {
         active_(arena.take<int32_t>(task.capacity)),
         weights_(arena.take<double>(task.capacity)),
         rounded_(arena.take<double>(task.capacity)),
-        order_(arena, task.capacity) {}
+        order_(arena, task.capacity, atoms_.count),
+        scanner_(arena, task.dictionary, 1),
+        coupling_(arena, task, set_, residual_) {}
 
   // `signal` is normalised by 2^exponent, and `drive` is its correlations. Writes the code.
   Report solve(const T* signal, const T* drive, int exponent, SparseVector<T> init,
@@ -39,6 +45,7 @@ class Relaxer {
     if (!begin(signal, drive, exponent, init)) return report;
     report.outcome = iterate(drive, report.iterations);
     if (report.outcome == Outcome::out_of_room || pacer_.stopped()) return report;
+    write_dual(task_, row, residual_, units_);
     const Rescale to_user(units_.code());
     if (!round_codes<T>(set_.values, set_.size, units_, rounded_)) {
       report.outcome = Outcome::overflowed;
@@ -53,10 +60,11 @@ class Relaxer {
  private:
   bool begin(const T* signal, const T* drive, int exponent, SparseVector<T> init) {
     units_ = {exponent, task_.dictionary.exponent};
-    gain_ = rule_.reset(units_), root_gain_ = __builtin_sqrt(gain_);
+    coupling_.gain = gain_ = rule_.reset(units_), root_gain_ = __builtin_sqrt(gain_);
     signal_ = signal;
     set_.size = 0;
     exact_gram_ = !task_.dictionary.gram.count;
+    if (set_.coupling) coupling_.restart();
     outsiders_.reset(units_);
     squared_residual_ = squared_signal_ = subtract_codes(set_.values);
     peak_ = gain_ * largest_magnitude(drive, atoms_.count);
@@ -96,31 +104,36 @@ class Relaxer {
         if (share < task_.tol / 64) use_exact_gram();
         share /= 4;
       }
-      if (iterations >= task_.max_iterations) return Outcome::out_of_iterations;
+      if (iterations >= task_.max_iterations || coupling_.exhausted())
+        return Outcome::out_of_iterations;
       // Admitting few at a time costs scans, but leads a concave cost to a lower fixed point.
       const Index active = set_.active_count();
-      const Index size = set_.size, most = max<Index>(task_.penalty.convex ? 16 : 4, active / 2);
+      const Index least = set_.coupling ? 128 : task_.penalty.convex ? 16 : 4;
+      const Index size = set_.size, most = max(least, set_.coupling ? active : active / 2);
       while (outsiders_.waiting.size() && set_.size - size < most && !pacer_.stopped()) {
         if (!admit(outsiders_.waiting.pop())) return Outcome::out_of_room;
       }
+      if (set_.size > size) correlate_set(size);
       // While many are waiting, the set is about to change and need not be settled closely.
       const double rough = min(0.1 * (1 - outsiders_.shrink) / (outsiders_.shrink + 0x1p-40), 1e3);
-      newton_.settle(accuracy(outsiders_.waiting.size() ? max(rough, share) : share), scale());
+      const Accuracy goal = accuracy(outsiders_.waiting.size() ? max(rough, share) : share);
+      set_.coupling ? conjugate_.settle(goal) : newton_.settle(goal, scale());
     }
   }
 
   // Recomputes the set's correlations exactly, and looks at all the other atoms.
   void scan(const T* known) {
     squared_residual_ = subtract_codes(set_.values);
+    if (set_.coupling) coupling_.restart();
     correlate_set(0);
     rule_.update_leaks();
     if (!known) {
       copy_padded(narrow_residual_, residual_, atoms_.length);
-      dots(every_row(atoms_), atoms_.count, narrow_residual_, atoms_.length, correlations_);
+      scanner_({narrow_residual_, 1, atoms_.length, 0}, {correlations_, 1, atoms_.count, 0});
     }
-    const double roundings = double(atoms_.length + 8) * Traits<T>::kEpsilon;
+    const double roundings = double(task_.dictionary.depth + 8) * Traits<T>::kEpsilon;
     outsiders_.scan(known ? known : correlations_, roundings * __builtin_sqrt(squared_residual_));
-    pacer_.spend((atoms_.count + 4 * set_.size + 64) * (atoms_.length + 16));
+    pacer_.spend((atoms_.count + 4 * set_.size + 64) * (task_.dictionary.depth + 16));
   }
 
   // residual = y − Φa. Returns its squared norm, and leaves the active codes listed.
@@ -131,14 +144,14 @@ class Relaxer {
       active_count_ += codes[i] != 0;
     }
     copy_padded(residual_, signal_, atoms_.length);
-    subtract_rows(listed_rows(atoms_, active_), weights_, active_count_, atoms_.length, residual_);
+    subtract_listed<double>(task_.dictionary, {active_, weights_, active_count_}, residual_);
     return dot(residual_, residual_, atoms_.length);
   }
 
   void correlate_set(Index first) {
     first = first / kLanes<double> * kLanes<double>;
     double* out = set_.correlations + first;
-    dots(listed_rows(atoms_, set_.atoms + first), set_.size - first, residual_, atoms_.length, out);
+    correlate_listed(task_.dictionary, set_.atoms + first, set_.size - first, residual_, out);
     for (Index i = 0; i < set_.size - first; ++i) out[i] *= gain_;
   }
 
@@ -147,10 +160,9 @@ class Relaxer {
     const bool room = outsiders_.release(entry, set_.capacity - first, [&](int32_t atom) {
       const Index slot = set_.append(atom);
       set_.norms[slot] = root_gain_ * task_.dictionary.norms[atom];
-      write_gram_row(slot);
+      if (!set_.coupling) write_gram_row(slot);
     });
     if (!room) return false;
-    correlate_set(first);
     rule_.admit(first);
     return true;
   }
@@ -174,7 +186,7 @@ class Relaxer {
 
   // The cached Gram matrix has stopped paying: its rounding hides what is left to do.
   void use_exact_gram() {
-    if (exact_gram_ || sizeof(T) == sizeof(double)) return;
+    if (set_.coupling || exact_gram_ || sizeof(T) == sizeof(double)) return;
     exact_gram_ = true;
     for (Index slot = 0; slot < set_.size && !pacer_.stopped(); ++slot) write_gram_row(slot);
   }
@@ -241,6 +253,7 @@ class Relaxer {
   WorkingSet set_;
   Rule rule_;
   Newton<Rule> newton_;
+  ConjugateNewton<Rule> conjugate_;
   Outsiders<T> outsiders_;
   Cost cost_;
   Units units_{};
@@ -254,6 +267,8 @@ class Relaxer {
   double *weights_, *rounded_;
   Index active_count_ = 0;
   CodeOrder order_;
+  Scanner<T> scanner_;
+  AtomCoupling<T> coupling_;
 };
 
 }  // namespace pylca::PYLCA_ISA

@@ -1,4 +1,4 @@
-// The atoms that the general solver works on, with their own Gram matrix in float64.
+// The atoms that the general solver works on, and how their codes act on each other, in float64.
 #pragma once
 
 #include "linalg/arena.hpp"
@@ -6,6 +6,28 @@
 #include "linalg/sweep.hpp"
 
 namespace pylca::PYLCA_ISA {
+
+// What stands in for the Gram matrix when there is none.
+class Coupling {
+ public:
+  // For coordinate updates. The set's correlations are stale until refresh().
+  virtual double correlation(Index slot) = 0;
+  virtual void move(Index slot, double change) = 0;
+  virtual Index sweeps_per_refresh() const = 0;
+  virtual void refresh() = 0;
+  virtual double curvature(Index first, Index last) = 0;
+  // For a change x of the codes in some slots: ‖Φx‖²; then −ΦᵀΦx on those slots, or else its
+  // effect on the set's correlations.
+  virtual double try_change(const int32_t* slots, const double* x, Index count) = 0;
+  virtual void pull_on_changed(Index count, double* out) = 0;
+  virtual void commit() = 0;
+
+  virtual Index pass_cost() const = 0;
+  virtual bool exhausted() const = 0;
+
+ protected:
+  ~Coupling() = default;
+};
 
 // Arrays are by slot, and zero from `size` to the end of that vector.
 struct WorkingSet {
@@ -15,8 +37,9 @@ struct WorkingSet {
   double* correlations;  // Φᵀ(y − Φa)
   double* leaks;         // u − a, which equals the correlation at a fixed point
   Rows<double> gram;
+  Coupling* coupling;  // in place of `gram`
 
-  WorkingSet(Arena& arena, Index room)
+  WorkingSet(Arena& arena, Index room, Coupling* instead)
       : capacity(room),
         atoms(arena.take<int32_t>(room)),
         values(arena.take<double>(room)),
@@ -24,15 +47,16 @@ struct WorkingSet {
         lams(arena.take<double>(room)),
         correlations(arena.take<double>(room)),
         leaks(arena.take<double>(room)),
-        gram(arena.take_rows<double>(room, room)) {}
+        gram(arena.take_rows<double>(instead ? 0 : room, room)),
+        coupling(instead) {}
 
   // Returns the new slot, whose Gram row is for the caller to write and then to mirror().
   Index append(int32_t atom) {
     if (size % kLanes<double> == 0) {
       double* const arrays[] = {values, norms, lams, correlations, leaks};
       for (double* array : arrays) store(array + size, Vec<double>{});
-      for (Index i = 0; i <= size; ++i) store(gram[i] + size, Vec<double>{});
-    } else {
+      for (Index i = 0; i <= size && !coupling; ++i) store(gram[i] + size, Vec<double>{});
+    } else if (!coupling) {
       store(gram[size] + size / kLanes<double> * kLanes<double>, Vec<double>{});
     }
     atoms[size] = atom;
@@ -43,10 +67,27 @@ struct WorkingSet {
     for (Index i = 0; i < slot; ++i) gram[i][slot] = gram[slot][i];
   }
 
+  PYLCA_INLINE double correlation(Index slot) const {
+    return coupling ? coupling->correlation(slot) : correlations[slot];
+  }
+
+  // A bound on the largest eigenvalue of the Gram matrix of these slots: Gershgorin's.
+  double curvature(Index first, Index last) const {
+    if (coupling) return coupling->curvature(first, last);
+    double largest = 0;
+    for (Index i = first; i < last; ++i) {
+      double row = 0;
+      for (Index j = first; j < last; ++j) row += abs(gram[i][j]);
+      largest = max(largest, row);
+    }
+    return largest;
+  }
+
   PYLCA_INLINE void move(Index slot, double value) {
     const double change = value - values[slot];
     if (change == 0) return;
     values[slot] = value;
+    if (coupling) return coupling->move(slot, change);
     const double* row = gram[slot];
     double* to = correlations;
     for (Index i = 0, count = size; i < count; i += kLanes<double>) {

@@ -1,0 +1,164 @@
+"""Large N and masks: `solve` by its worst duality gap, and `simulate` by its error."""
+
+from dataclasses import replace
+from typing import Any
+
+import celer
+import numpy as np
+import pytest
+import scipy.sparse
+import skglm
+import sklearn.linear_model
+import spams
+
+import pylca
+from bench import peers, workloads
+from bench.conftest import Bench
+from bench.table import OURS, relative_error
+from bench.test_solve import check
+from bench.workloads import Lasso
+from pylca._arrays import Array
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+# name: atoms, λ over lam_max, and the targets for a prepared call, one shot and a batch
+CASES = {
+    "gauss 0.2": (100_000, 0.2, (8, 2.5, 25)),
+    "gauss 0.07": (100_000, 0.07, (8, 2.5, 25)),
+    "short 0.15": (250_000, 0.15, (8, 2.5, 25)),
+    "patches 0.1": (100_000, 0.1, (2, 2, 2)),
+    "sparse 0.1": (200_000, 0.1, (2, 2, 2)),
+    "crowded 0.05": (20_000, 0.05, (2, 2, None)),
+}
+MODES = ("prepared", "one shot", "32 signals")
+
+
+def worst_gap(problem: Lasso, codes: Any, mask: Any = True) -> float:
+    codes = scipy.sparse.csr_array(codes).astype(float)
+    Phi, Y = problem.Phi, problem.Y[: codes.shape[0]].astype(float) * mask
+    used = np.unique(codes.indices)
+    residual = (Y - codes[:, used].toarray() @ Phi[:, used].astype(float).T) * mask
+    pulls = [
+        abs(residual @ Phi[:, n : n + 8192].astype(float)).max(axis=1)
+        for n in range(0, Phi.shape[1], 8192)
+    ]
+    primal = np.sum(residual**2, axis=1) / 2 + problem.lam * abs(codes).sum(axis=1)
+    theta = residual / np.maximum(np.max(pulls, axis=0) / problem.lam, 1)[:, None]
+    return float(np.max(1 - np.sum(theta * Y - theta**2 / 2, axis=1) / primal))
+
+
+def estimator(name: str, problem: Lasso, tol: float) -> peers.Call:
+    """Asked for the same gap as ours, and without the checks that can be left out."""
+    Phi, y, alpha = problem.Phi, problem.Y[0], problem.lam / problem.Phi.shape[0]
+    if scipy.sparse.issparse(Phi):
+        Phi = scipy.sparse.csc_matrix(Phi)
+    # The first two bound the gap over ‖y‖², and skglm the distance from optimality.
+    scaled = tol * float(pylca.solve(Phi, y, problem.lam).objective / (y @ y))
+    options = {"alpha": alpha, "fit_intercept": False}
+    if name == "scikit-learn":
+        model = sklearn.linear_model.Lasso(tol=scaled, copy_X=False, max_iter=10**4, **options)
+        return lambda: model.fit(Phi, y, check_input=False).coef_[None]
+    model = (
+        celer.Lasso(tol=scaled, **options)
+        if name == "celer"
+        else skglm.Lasso(tol=tol * alpha, **options)
+    )
+    return lambda: model.fit(Phi, y).coef_[None]
+
+
+@pytest.mark.parametrize(
+    ("case", "contender"),
+    [
+        (case, contender)
+        for case in CASES
+        for contender in (*MODES, "scikit-learn", "celer", "skglm")
+        if contender != "32 signals" or CASES[case][2][2]
+    ],
+)
+def test_solve(bench: Bench, case: str, contender: str) -> None:
+    atoms, fraction, targets = CASES[case]
+    problem = workloads.large(case.split()[0], bench.size(atoms), bench.dtype)
+    problem = replace(problem, lam=fraction * problem.lam)
+    races = {
+        mode: (f"solve, {mode}, {case} {problem.Phi.shape}", target)
+        for mode, target in zip(MODES, targets, strict=True)
+        if target and (contender == mode or contender not in MODES)
+    }
+    signals = problem.Y if contender == "32 signals" else problem.Y[:1]
+    if contender == "one shot":
+        call = lambda: pylca.solve(problem.Phi, signals, problem.lam).sparse
+    elif contender in MODES:
+        net = pylca.LCA(problem.Phi, problem.lam)
+        call = lambda: net.solve(signals).sparse
+    else:
+        call = estimator(contender, problem, 1e-4 if bench.dtype == np.float32 else 1e-8)
+    (race, target), *others = races.values()
+    contender = OURS if contender in MODES else contender
+    accuracy = ("worst gap", lambda codes: worst_gap(problem, codes))
+    gap = bench.time(
+        race,
+        contender,
+        call,
+        per=(len(signals), "signal"),
+        target=target,
+        accuracy=accuracy,
+        also=others,
+    )
+    check(contender, gap, bench)
+
+
+@pytest.mark.parametrize("contender", [OURS, "NumPy loop"])
+@pytest.mark.parametrize("case", ["gauss 0.2", "short 0.4"])
+def test_simulate(bench: Bench, case: str, contender: str) -> None:
+    name, fraction = case.split()
+    problem = workloads.large(
+        name, bench.size({"gauss": 100_000, "short": 250_000}[name]), bench.dtype
+    )
+    Phi, y, lam, steps = problem.Phi, problem.Y[0], float(fraction) * problem.lam, bench.size(500)
+    net = pylca.LCA(Phi, lam)
+
+    def loop(steps: int) -> Array:
+        u = np.zeros(Phi.shape[1], Phi.dtype)
+        for _ in range(steps):
+            leak = np.clip(u, -lam, lam)
+            u += 0.1 * ((y - Phi @ (u - leak)) @ Phi - leak)
+        return u
+
+    # Every step of the loop takes the same time, so a tenth of them is timed. Each is checked
+    # against the other there, as the loop in float64 would take minutes.
+    few = max(steps // 10, 1)
+    if contender == OURS:
+        call = lambda: net.simulate(y, steps, dt=0.1).states
+    else:
+        call, steps = lambda: loop(few), few
+    difference = lambda _: relative_error(net.simulate(y, few, dt=0.1).states, loop(few))
+    race = f"simulate, {case} {Phi.shape}"
+    error = bench.time(
+        race, contender, call, per=(steps, "step"), target=40, accuracy=("difference", difference)
+    )
+    assert error is not None
+    assert error < 1000 * np.finfo(bench.dtype).eps
+
+
+@pytest.mark.parametrize("contender", [OURS, "SPAMS"])
+@pytest.mark.parametrize("name", ["patch8", "patch11", "paper"])
+def test_masked(bench: Bench, name: str, contender: str) -> None:
+    problem = bench.lasso(name, 2048)
+    # SPAMS scales λ by a signal's observed share, so all get the same share.
+    places = np.random.default_rng(0).random(problem.Y.shape).argsort(axis=1)
+    mask = places < 0.7 * places.shape[1]
+    if contender == OURS:
+        net = pylca.LCA(problem.Phi, problem.lam)
+        call = lambda: net.solve(problem.Y, mask=mask).sparse
+    else:
+        Y, Phi, seen = map(np.asfortranarray, (problem.Y.T, problem.Phi, mask.T))
+        call = lambda: spams.lassoMask(Y, Phi, seen, lambda1=problem.lam / mask.mean(), mode=2).T
+    gap = bench.time(
+        f"solve, masked, {name} {problem.Phi.shape}",
+        contender,
+        call,
+        per=(len(problem.Y), "signal"),
+        target=3,
+        accuracy=("worst gap", lambda codes: worst_gap(problem, codes, mask)),
+    )
+    check(contender, gap, bench)

@@ -1,0 +1,140 @@
+// A large dense dictionary, in either order and as it is, with an 8-bit shadow for scans.
+#pragma once
+
+#include "engine/dictionary/dictionary.hpp"
+
+namespace pylca {
+
+template <class T>
+class DenseDictionary final : public Dictionary<T> {
+  using Base = Dictionary<T>;
+  using Base::kernels_, Base::view_;
+
+ public:
+  // The atoms are the rows of `matrix`, or else its columns. Unless it is copied, it must outlive
+  // the dictionary.
+  DenseDictionary(Job& job, Rows<const T> matrix, bool by_rows, bool copy)
+      : Base(by_rows ? matrix.count : matrix.length, by_rows ? matrix.length : matrix.count),
+        matrix_(matrix),
+        by_rows_(by_rows),
+        copy_(copy ? matrix.count * matrix.length : 0) {
+    const Index count = view_.atoms.count, length = view_.atoms.length;
+    const Index whole = shadow_length(length);
+    // Short atoms would be mostly padding, and products of long ones would overflow 32 bits.
+    if (length >= 48 && length <= 200'000) {
+      shadow_data_ = Buffer<Pair>(count * whole / 4);
+      shadow_ = {shadow_data_.data(), count, whole / 4, whole / 4};
+    }
+    std::vector<RowSizes> sizes(count);
+    this->for_blocks(job, 8, [&](Worker& worker, Index first, Index atoms) {
+      for_runs(worker, first, atoms, whole, 1, [&](Index start, Rows<T> rows) {
+        for (Index i = 0, n = start; i < rows.count; ++i, ++n) {
+          if (copy) std::copy_n(rows[i], length, copy_.data() + n * length);
+          sizes[n] = kernels_.measure_row(rows[i], length, shadow_.data ? shadow_[n] : nullptr);
+        }
+      });
+    });
+    if (copy) matrix_ = {copy_.data(), count, length, length}, by_rows_ = true;
+    for (Index n = 0; n < count; ++n) {
+      if (std::isnan(sizes[n].norm)) throw not_finite("Phi", "column", n);
+      this->norms_[n] = std::min(sizes[n].norm, Traits<double>::kHuge);
+    }
+    this->normalise_norms();
+    const Rescale stored(-view_.exponent);
+    steps_.resize(count), errors_.resize(count);
+    for (Index n = 0; n < count; ++n) {
+      // The last term covers an atom so small that its step underflows.
+      const double tiny = view_.norms[n] > 0 ? 0x1p24 / Traits<T>::kHuge : 0;
+      steps_[n] = T(view_.norms[n] > 0 ? stored(sizes[n].step) : 0);
+      errors_[n] = T(stored(sizes[n].error) + tiny);
+    }
+  }
+
+  // As the user gave them, one atom to a row or to a column.
+  Rows<const T> matrix() const { return matrix_; }
+  bool by_rows() const { return by_rows_; }
+
+  void gather(const int32_t* atoms, Rows<T> out) const override {
+    const T factor = power_of_two<T>(-view_.exponent);
+    for (Index i = 0; i < out.count; ++i) {
+      std::fill(out[i] + out.length, out[i] + padded(out.length), T(0));
+      if (by_rows_) kernels_.scale(matrix_[atoms[i]], out.length, factor, out[i]);
+    }
+    // Across a row of the matrix the misses overlap; down a column each needs a page of its own.
+    for (Index first = 0; first < out.count && !by_rows_; first += Base::kChunk) {
+      const Index last = std::min(first + Base::kChunk, out.count);
+      for (Index k = 0; k < out.length; ++k) {
+        for (Index i = first; i < last; ++i) out[i][k] = factor * matrix_[k][atoms[i]];
+      }
+    }
+  }
+
+  void correlate(Job& job, Rows<const T> vectors, Rows<T> out) const override {
+    const Index length = vectors.length, stride = padded(length);
+    // The kernels read whole vectors, so the last atoms are copied. So are those of extreme size,
+    // and columns once there are enough vectors to pay for turning them into rows.
+    const bool direct = std::abs(view_.exponent) <= 32 && (by_rows_ || vectors.count <= 3);
+    const Index readable = direct ? std::max<Index>(view_.atoms.count - kPad, 0) / kPad * kPad : 0;
+    std::vector<T> scaled(direct ? vectors.count * stride : 0);
+    for (Index i = 0; i < vectors.count && direct; ++i) {
+      const T factor = power_of_two<T>(-view_.exponent);
+      kernels_.scale(vectors[i], length, by_rows_ ? factor : -factor, &scaled[i * stride]);
+    }
+    const Rows<const T> factors{scaled.data(), vectors.count, length, stride};
+    this->for_blocks(job, vectors.count, [&](Worker& worker, Index first, Index count) {
+      const auto multiply = [&](Index start, Rows<const T> atoms, Rows<const T> with) {
+        worker.call([&](Workspace workspace) {
+          return kernels_.correlate(atoms, with, out.columns(start, atoms.count), workspace);
+        });
+      };
+      const Index in_place = clamp<Index>(readable - first, 0, count);
+      if (in_place && by_rows_) multiply(first, matrix_.slice(first, in_place), factors);
+      for (Index i = 0; i < vectors.count && in_place && !by_rows_; ++i) {
+        kernels_.negated_products(matrix_.columns(first, in_place), factors[i], out[i] + first);
+      }
+      for_runs(worker, first + in_place, count - in_place, stride, power_of_two<T>(-view_.exponent),
+               [&](Index start, Rows<T> atoms) { multiply(start, atoms.view(), vectors); });
+    });
+  }
+
+  const T* screen(Job& job, Rows<const T> vectors, Rows<T> out) const override {
+    if (!shadow_.data) return nullptr;
+    this->for_blocks(job, vectors.count, [&](Worker& worker, Index first, Index count) {
+      worker.call([&](Workspace workspace) {
+        return kernels_.screen(shadow_.slice(first, count).view(), &steps_[first], vectors,
+                               out.columns(first, count), workspace);
+      });
+    });
+    return errors_.data();
+  }
+
+ private:
+  // Calls body(first atom, those atoms times `factor`) for runs that fit the cache, with each row
+  // zero-padded to `width`.
+  template <class Body>
+  void for_runs(Worker& worker, Index first, Index count, Index width, T factor, Body body) const {
+    const Index length = view_.atoms.length, stride = odd_stride<T>(width);
+    const Index height =
+        clamp<Index>(padded((256 << 10) / (stride * Index(sizeof(T)))), kPad, 1024);
+    for (Index start = first; start < first + count && !worker.cancelled(); start += height) {
+      const Index atoms = std::min(height, first + count - start);
+      const Rows<T> rows{reinterpret_cast<T*>(worker.scratch(atoms * stride * Index(sizeof(T)))),
+                         atoms, length, stride};
+      if (!by_rows_) kernels_.transpose_into(matrix_.columns(start, atoms), factor, rows);
+      for (Index i = 0; i < atoms; ++i) {
+        if (by_rows_) kernels_.scale(matrix_[start + i], length, factor, rows[i]);
+        std::fill(rows[i] + length, rows[i] + width, T(0));
+      }
+      body(start, rows);
+    }
+  }
+
+  Rows<const T> matrix_;
+  bool by_rows_;
+  Buffer<T> copy_;
+  Buffer<Pair> shadow_data_;
+  Rows<Pair> shadow_{};
+  std::vector<T> steps_, errors_;
+};
+
+}  // namespace pylca

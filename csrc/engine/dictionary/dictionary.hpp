@@ -1,0 +1,126 @@
+// The one interface to every kind of dictionary. None ever changes, so any thread may use it.
+#pragma once
+
+#include <cmath>
+#include <numeric>
+
+#include "engine/dispatch.hpp"
+#include "engine/input.hpp"
+
+namespace pylca {
+
+// Everything is in stored units, and vectors are zero-padded.
+template <class T>
+class Dictionary {
+ public:
+  virtual ~Dictionary() = default;
+
+  // out = the listed atoms.
+  virtual void gather(const int32_t* atoms, Rows<T> out) const = 0;
+
+  // out = Φᵀv for each vector. Rows of `out` are padded.
+  virtual void correlate(Job& job, Rows<const T> vectors, Rows<T> out) const = 0;
+
+  // The same, but faster and rougher. Returns for each atom a bound on the error per unit of a
+  // vector's norm, or does nothing and returns null.
+  virtual const T* screen(Job&, Rows<const T>, Rows<T>) const { return nullptr; }
+
+  // out = the listed atoms · v, in float64. `out` need not be padded.
+  virtual void correlate_listed(Job& job, const int32_t* atoms, Index count, const double* v,
+                                double* out) const {
+    job.for_rows(count, kChunk, gather_cost(), [&](Worker& worker, Index first, Index rows) {
+      double products[kChunk];
+      const Chunk chunk = fetch(worker, atoms + first, rows);
+      kernels_.correlate_listed(chunk.view, chunk.atoms, rows, v, products);
+      std::copy_n(products, rows, out + first);
+    });
+  }
+
+  // v −= Φa, in float64.
+  virtual void subtract(Job& job, SparseVector<double> code, double* v) const {
+    const Index length = padded(signal_length());
+    const Index share =
+        round_up(std::max(ceil_div(code.count, 16), Index(0x1p20 / gather_cost()) + 1), kChunk);
+    std::vector<double> parts((ceil_div(code.count, share) - 1) * length);
+    job.for_rows(code.count, share, gather_cost(), [&](Worker& worker, Index first, Index rows) {
+      double* sum = first ? &parts[(first / share - 1) * length] : v;
+      for (Index i = first; i < first + rows && !worker.cancelled(); i += kChunk) {
+        const Index count = std::min(kChunk, first + rows - i);
+        const Chunk chunk = fetch(worker, code.index + i, count);
+        kernels_.subtract_listed(chunk.view, {chunk.atoms, code.value + i, count}, sum);
+      }
+    });
+    for (size_t k = 0; k < parts.size(); ++k) v[k % length] += parts[k];
+  }
+
+  // ‖Φ‖² from above. Only a dictionary without columns is asked for it.
+  virtual double squared_norm() const { return kInfinity; }
+
+  const Kernels<T>& kernels() const { return kernels_; }
+  const DictionaryView<T>& view() const { return view_; }
+  Index atom_count() const { return view_.atoms.count; }
+  Index signal_length() const { return view_.atoms.length; }
+  // Multiply-adds in Φᵀy.
+  double scan_cost() const { return double(atom_count()) * double(view_.depth); }
+
+ protected:
+  static constexpr Index kChunk = 64;
+
+  Dictionary(Index atoms, Index length)
+      : kernels_(current_kernels<T>()), norms_(atoms), inverse_norms_(padded(atoms)) {
+    view_.atoms = {nullptr, atoms, length, 0};
+    view_.norms = norms_.data(), view_.inverse_norms = inverse_norms_.data();
+    view_.depth = length, view_.has_columns = true;
+  }
+
+  void set_norm(Index atom, double norm) {
+    norms_[atom] = norm, inverse_norms_[atom] = inverse_norm<T>(norm);
+  }
+
+  // Takes the exponent from norms that are still in the user's units, and converts them.
+  void normalise_norms() {
+    const double largest = *std::max_element(norms_.begin(), norms_.end());
+    constexpr int kLimit = Traits<T>::kMaxExponent;
+    view_.exponent = largest > 0 ? clamp(exponent_of(largest), -kLimit, kLimit) : 0;
+    for (Index n = 0; n < atom_count(); ++n) set_norm(n, Rescale(-view_.exponent)(norms_[n]));
+  }
+
+  // Calls body(worker, first, count) for runs of atoms, each a multiple of any tile or vector.
+  template <class Body>
+  void for_blocks(Job& job, Index vectors, Body body) const {
+    const double work = double(view_.depth) * std::max(double(vectors), kReadCost);
+    const Index wanted = clamp<Index>(Index(0x1p26 / work), 1, ceil_div(atom_count(), 16));
+    job.for_rows(atom_count(), round_up(wanted, 96), work, body);
+  }
+
+  const Kernels<T>& kernels_;
+  DictionaryView<T> view_{};
+  std::vector<double> norms_;
+
+ private:
+  // Atoms where a kernel can read them.
+  struct Chunk {
+    DictionaryView<T> view;
+    const int32_t* atoms;
+  };
+
+  double gather_cost() const { return 2 * kReadCost * double(view_.depth); }
+
+  Chunk fetch(Worker& worker, const int32_t* atoms, Index count) const {
+    if (view_.atoms.data || view_.sparse.starts) return {view_, atoms};
+    const Index stride = padded(signal_length());
+    char* scratch =
+        worker.scratch(kChunk * Index(sizeof(int32_t)) + count * stride * Index(sizeof(T)));
+    int32_t* places = reinterpret_cast<int32_t*>(scratch);
+    std::iota(places, places + count, 0);
+    const Rows<T> rows{reinterpret_cast<T*>(places + kChunk), count, signal_length(), stride};
+    gather(atoms, rows);
+    Chunk chunk{view_, places};
+    chunk.view.atoms = rows.view();
+    return chunk;
+  }
+
+  std::vector<T> inverse_norms_;
+};
+
+}  // namespace pylca

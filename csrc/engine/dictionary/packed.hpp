@@ -1,0 +1,102 @@
+// A dense dictionary that is small enough to be repacked for the kernels, with its Gram matrix.
+#pragma once
+
+#include "engine/dictionary/dictionary.hpp"
+
+namespace pylca {
+
+// gram = atoms · atomsᵀ.
+template <class T>
+void compute_gram(Job& job, const Kernels<T>& kernels, Rows<const T> atoms, Rows<T> gram) {
+  const Index count = atoms.count, height = 2 * kernels.panel;
+  const Index width = padded((Index{1} << 27) / (height * atoms.length) + 1);
+  const Index across = ceil_div(count, width);
+  job.run(ceil_div(count, height) * across, square(double(count)) * double(atoms.length),
+          [&](Worker& worker, Index task) {
+            const Index top = task / across * height, rows = std::min(height, count - top);
+            const Index left = task % across * width, columns = std::min(width, count - left);
+            worker.call([&](Workspace workspace) {
+              return kernels.correlate(atoms.slice(left, columns), atoms.slice(top, rows),
+                                       {gram[top] + left, rows, columns, gram.stride}, workspace);
+            });
+          });
+}
+
+template <class T>
+class PackedDictionary final : public Dictionary<T> {
+  using Base = Dictionary<T>;
+  using Base::kernels_, Base::view_;
+
+ public:
+  // Caches the Gram matrix, and with it the coarse atoms, if asked to.
+  PackedDictionary(Job& job, Rows<const T> atoms, bool cached)
+      : Base(atoms.count, atoms.length), atoms_(atoms.count * row_stride<T>(atoms.length)) {
+    require_finite(job, kernels_, atoms, "Phi", "column");
+    const Rows<T> stored{atoms_.data(), atoms.count, atoms.length, row_stride<T>(atoms.length)};
+    job.set_span(0, 0);
+    view_.exponent = store_normalised(job, kernels_, atoms, stored);
+    view_.atoms = stored.view();
+    for_atoms(job, [&](Index n) {
+      this->set_norm(n, std::sqrt(kernels_.reach_of(stored[n], nullptr, atoms.length)));
+    });
+    job.set_span(0, 1);
+    if (!cached) return;
+    gram_ = Buffer<T>(atoms.count * odd_stride<T>(atoms.count));
+    const Rows<T> gram{gram_.data(), atoms.count, atoms.count, odd_stride<T>(atoms.count)};
+    compute_gram(job, kernels_, view_.atoms, gram);
+    view_.gram = gram.view();
+    if (wants_coarse(atoms.count, atoms.length) && kernels_.coarsen) cache_coarse_atoms(job);
+  }
+
+  static double cache_bytes(Index atoms, Index length) {
+    const Index coarse = wants_coarse(atoms, length) ? odd_stride<Pair>(pair_count(length)) : 0;
+    return double(atoms) * double(odd_stride<T>(atoms) * sizeof(T) + coarse * sizeof(Pair));
+  }
+
+  void gather(const int32_t* atoms, Rows<T> out) const override {
+    for (Index i = 0; i < out.count; ++i) {
+      std::copy_n(view_.atoms[atoms[i]], padded(out.length), out[i]);
+    }
+  }
+
+  void correlate(Job& job, Rows<const T> vectors, Rows<T> out) const override {
+    this->for_blocks(job, vectors.count, [&](Worker& worker, Index first, Index count) {
+      worker.call([&](Workspace workspace) {
+        return kernels_.correlate(view_.atoms.slice(first, count), vectors,
+                                  out.columns(first, count), workspace);
+      });
+    });
+  }
+
+ private:
+  // For short signals Φᵀy is a small part of a solve, and for tall Φ the copy would dwarf ΦᵀΦ.
+  static bool wants_coarse(Index atoms, Index length) { return length >= 96 && length <= atoms; }
+
+  void cache_coarse_atoms(Job& job) {
+    const Index count = view_.atoms.count, length = view_.atoms.length, pairs = pair_count(length);
+    coarse_atoms_ = Buffer<Pair>(count * odd_stride<Pair>(pairs));
+    const Rows<Pair> coarse{coarse_atoms_.data(), count, pairs, odd_stride<Pair>(pairs)};
+    rounded_norms_.assign(padded(count), 0);
+    job.set_span(1, 1);
+    for_atoms(job, [&](Index n) {
+      kernels_.coarsen(view_.atoms[n], length, view_.norms[n], coarse[n]);
+      rounded_norms_[n] = T(view_.norms[n]);
+    });
+    view_.coarse_atoms = coarse.view(), view_.rounded_norms = rounded_norms_.data();
+  }
+
+  template <class Body>
+  void for_atoms(Job& job, Body body) const {
+    const double work = kReadCost * double(view_.atoms.length);
+    job.for_rows(view_.atoms.count, rows_per_task(work), work,
+                 [&](Worker&, Index first, Index count) {
+                   for (Index n = first; n < first + count; ++n) body(n);
+                 });
+  }
+
+  Buffer<T> atoms_, gram_;
+  Buffer<Pair> coarse_atoms_;
+  std::vector<T> rounded_norms_;
+};
+
+}  // namespace pylca

@@ -1,0 +1,143 @@
+// One signal's way to its code on a dictionary without a Gram matrix: solve on a working set, scan
+// for atoms that want to enter, and stop when there are none.
+#pragma once
+
+#include "engine/large/admission.hpp"
+#include "engine/large/subproblem.hpp"
+
+namespace pylca {
+
+template <class T>
+class Pursuit {
+ public:
+  Estimate<T> estimate;
+  bool finished = false;
+  bool wants_exact_scan = false;
+
+  Pursuit(const Dictionary<T>& dictionary, const SolveTask<T>& batch, Index row,
+          const bool* observed)
+      : dictionary_(dictionary), batch_(batch), signal_(batch.signals[row]), observed_(observed) {
+    const auto start = [&](Index atom, T value) {
+      if (value != 0) estimate.atoms.push_back(int32_t(atom)), estimate.values.push_back(value);
+    };
+    for (Index n = 0; n < batch.init.dense.length; ++n) start(n, batch.init.dense[row][n]);
+    const SparseVector<T> init =
+        batch.init.sparse.starts ? batch.init.sparse[row] : SparseVector<T>{};
+    for (Index i = 0; i < init.count; ++i) start(init.index[i], init.value[i]);
+  }
+
+  // For a dictionary that is small enough to be one working set.
+  void solve_whole(Subproblem<T>& subproblem, const std::vector<int32_t>& all) {
+    subproblem.solve(signal_, observed_, all, batch_.tol, estimate);
+    finished = true;
+  }
+
+  // An operator's atoms cost a product each, so products come first. Only a problem that is too
+  // stiff for them, and whose code is small, goes on to working sets.
+  void solve_by_products(Subproblem<T>& subproblem) {
+    subproblem.solve_by_products(signal_, observed_, 2000, estimate);
+    finished = !subproblem.worth_retrying(estimate.report);
+    const Index size = Index(estimate.atoms.size());
+    if (finished ||
+        subproblem.fits(std::min(3 * size, dictionary_.atom_count()), dictionary_.signal_length()))
+      return;
+    subproblem.solve_by_products(signal_, observed_, kInfinity, estimate);
+    finished = true;
+  }
+
+  // Writes the vector to scan next, zero-padded: at first the signal, and then the dual point.
+  void write_vector(T* narrow) {
+    const Index length = dictionary_.signal_length();
+    if (!rounds_) estimate.dual.assign(signal_, signal_ + length);
+    double largest = 0, squares = 0;
+    for (const double x : estimate.dual) largest = std::max(largest, std::abs(x));
+    exponent_ = exponent_of(largest);
+    vector_.assign(padded(length), 0);
+    for (Index k = 0; k < length; ++k)
+      squares += square(vector_[k] = Rescale(-exponent_)(estimate.dual[k]));
+    norm_ = std::sqrt(squares);
+    std::copy(vector_.begin(), vector_.end(), narrow);
+  }
+
+  void advance(Worker& worker, const T* correlations, const T* errors) {
+    const Penalty& penalty = batch_.penalty;
+    Job job(worker);
+    Admission<T> admission(job, dictionary_, penalty,
+                           {correlations, errors, vector_.data(), norm_, exponent_});
+    if (!rounds_) std::tie(peak_atom_, peak_) = admission.peak();
+    const Index support = Index(estimate.atoms.size());
+    const Index wanted = std::max(clamp<Index>(dictionary_.signal_length() / 4, 32, 256), support);
+    // The first scan is of the signal, which says little about a warm start's residual.
+    const Index members =
+        penalty.groups.count ? ceil_div(dictionary_.atom_count(), penalty.groups.count) : 1;
+    admission.choose(working_set_, ceil_div(rounds_ || !support ? wanted : 32, members),
+                     batch_.tol / 4);
+    if (admission.undecided && rounds_) {
+      wants_exact_scan = true;
+      return;
+    }
+    const bool spent = estimate.report.iterations >= batch_.max_iterations;
+    if (rounds_ && (spent || (!admission.violators && !rough_))) return finish(admission);
+
+    // While many atoms are waiting, the set is about to change and need not be solved closely.
+    rough_ = admission.violators * members >= wanted && 1 - admission.shrink > 10 * batch_.tol;
+    const double tol = rough_ ? std::min(0.05 * (1 - admission.shrink), 0.01) : 0;
+    choose_working_set(admission.entries);
+    const int64_t earlier = estimate.report.iterations;
+    Subproblem<T>(worker, dictionary_, batch_)
+        .solve(signal_, observed_, working_set_, std::max(tol, batch_.tol / 2), estimate);
+    Report& report = estimate.report;
+    report.iterations = std::max(report.iterations, earlier + 1), ++rounds_;
+    // An exact fit has no dual point, and needs none.
+    const bool exact_fit =
+        report.outcome == Outcome::converged && report.gap > std::max(tol, batch_.tol / 2);
+    if (exact_fit) report.gap = 1;
+    finished = exact_fit || report.outcome >= Outcome::overflowed;
+  }
+
+ private:
+  // The atom with the largest drive is always there, so that residuals have the right scale.
+  void choose_working_set(const std::vector<int32_t>& entries) {
+    const Groups& groups = batch_.penalty.groups;
+    std::vector<int32_t> chosen = estimate.atoms;
+    chosen.push_back(peak_atom_);
+    for (int32_t& atom : chosen) atom = groups.count ? groups.label[atom] : atom;
+    chosen.insert(chosen.end(), entries.begin(), entries.end());
+    std::sort(chosen.begin(), chosen.end());
+    chosen.erase(std::unique(chosen.begin(), chosen.end()), chosen.end());
+    // Atoms leave only while that cannot be the reason why the search goes on.
+    if (rounds_ < 40) working_set_.clear();
+    for (const int32_t entry : chosen) {
+      for_atoms_of(groups, entry, [&](int32_t n) { working_set_.push_back(n); });
+    }
+    std::sort(working_set_.begin(), working_set_.end());
+    working_set_.erase(std::unique(working_set_.begin(), working_set_.end()), working_set_.end());
+  }
+
+  // The dual is concave and 0 at 0, so shrinking its point by s keeps at least s of its value.
+  void finish(const Admission<T>& admission) {
+    Report& report = estimate.report;
+    report.gap += (1 - admission.shrink) * (1 - report.gap);
+    if (peak_ > 0) report.residual = std::max(report.residual, admission.violation / peak_);
+    if (report.gap <= batch_.tol) {
+      report.outcome = Outcome::converged;
+    } else if (admission.violators || rough_) {
+      report.outcome = Outcome::out_of_iterations;
+    }
+    finished = true;
+  }
+
+  const Dictionary<T>& dictionary_;
+  const SolveTask<T>& batch_;
+  const T* signal_;
+  const bool* observed_;
+  std::vector<int32_t> working_set_;
+  std::vector<double> vector_;
+  double norm_ = 0, peak_ = 0;
+  int exponent_ = 0;
+  int32_t peak_atom_ = 0;
+  Index rounds_ = 0;
+  bool rough_ = false;
+};
+
+}  // namespace pylca

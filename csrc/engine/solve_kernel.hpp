@@ -1,0 +1,35 @@
+// Calls the solver that suits a task.
+#pragma once
+
+#include <algorithm>
+
+#include "engine/job.hpp"
+#include "engine/kernels.hpp"
+
+namespace pylca {
+
+// The codes are in the worker's workspace. They have no starts if the job was cancelled.
+template <class T>
+SparseRows<T> run_solver(Worker& worker, const Kernels<T>& kernels, SolveTask<T> task) {
+  const Penalty& penalty = task.penalty;
+  const bool active_set = penalty.is_lasso() && !task.passes;
+  const bool homogeneous = penalty.groups.count || penalty.activation.family == Family::soft;
+  const auto kernel = active_set    ? kernels.solve_lasso
+                      : homogeneous ? kernels.solve_groups
+                                    : kernels.solve_entrywise;
+  // Only the plain lasso's active atoms are sure to be independent.
+  const Rows<const T> atoms = task.dictionary.atoms;
+  const Index most =
+      active_set && !penalty.ridge() ? std::min(atoms.count, atoms.length) : atoms.count;
+  // A factor grows with the square of the capacity, and few signals need all of it.
+  SparseRows<T> codes{};
+  for (Index capacity = task.passes ? most : 256; !codes.starts && !worker.cancelled();
+       capacity *= 4) {
+    task.capacity = std::min(capacity, most);
+    worker.call(
+        [&](Workspace workspace) { return kernel(task, codes, worker.interrupt(), workspace); });
+  }
+  return codes;
+}
+
+}  // namespace pylca

@@ -1,0 +1,96 @@
+// Products with a dictionary's atoms, however they are stored.
+#pragma once
+
+#include "lca/types.hpp"
+#include "linalg/products.hpp"
+#include "linalg/sparse.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+template <class T>
+PYLCA_INLINE void apply_mask(T* x, const bool* observed, Index length) {
+  for (Index k = 0; observed && k < length; ++k) x[k] = observed[k] ? x[k] : 0;
+}
+
+// out = the listed atoms · v, zero-padded to a vector. Only the driver's products need float64.
+template <class Sum, class T>
+PYLCA_HOT void correlate_listed(const DictionaryView<T>& dictionary, const int32_t* atoms,
+                                Index count, const Sum* v, Sum* out) {
+  if (dictionary.atoms.data) {
+    return dots(listed_rows(dictionary.atoms, atoms), count, v, dictionary.atoms.length, out);
+  }
+  if (count) store(out + (count - 1) / kLanes<Sum> * kLanes<Sum>, Vec<Sum>{});
+  if (dictionary.sparse.starts) {
+    for (Index i = 0; i < count; ++i) out[i] = sparse_dot(dictionary.sparse[atoms[i]], v);
+  } else if constexpr (sizeof(Sum) == sizeof(double)) {
+    if (count) dictionary.products->correlate_listed(atoms, count, v, out);
+  }
+}
+
+// v −= Φa.
+template <class Sum, class T>
+void subtract_listed(const DictionaryView<T>& dictionary, SparseVector<Sum> code, Sum* v) {
+  if (dictionary.atoms.data) {
+    subtract_rows(listed_rows(dictionary.atoms, code.index), code.value, code.count,
+                  dictionary.atoms.length, v);
+  } else if (dictionary.sparse.starts) {
+    for (Index i = 0; i < code.count; ++i) {
+      sparse_subtract(dictionary.sparse[code.index[i]], code.value[i], v);
+    }
+  } else if constexpr (sizeof(Sum) == sizeof(double)) {
+    if (code.count) dictionary.products->subtract(code, v);
+  }
+}
+
+// out = Φᵀv for a group of vectors.
+template <class T>
+class Scanner {
+ public:
+  Scanner(Arena& arena, const DictionaryView<T>& dictionary, Index vectors)
+      : dictionary_(dictionary),
+        correlator_(arena, dictionary.atoms.data ? vectors : 0, dictionary.atoms.length) {}
+
+  void operator()(Rows<const T> vectors, Rows<T> out) const {
+    if (dictionary_.atoms.data) return correlator_(dictionary_.atoms, vectors, out);
+    const Index count = dictionary_.atoms.count;
+    for (Index i = 0; i < vectors.count; ++i) {
+      store(out[i] + (count - 1) / kLanes<T> * kLanes<T>, Vec<T>{});
+      for (Index n = 0; n < count && !dictionary_.products; ++n) {
+        out[i][n] = sparse_dot(dictionary_.sparse[n], vectors[i]);
+      }
+    }
+    if (dictionary_.products) dictionary_.products->correlate(vectors, out);
+  }
+
+ private:
+  const DictionaryView<T>& dictionary_;
+  Correlator<T> correlator_;
+};
+
+// out = Φa for up to a panel of codes with ascending indices. `out` is padded.
+template <class T>
+class Synthesiser {
+ public:
+  Synthesiser(Arena& arena, const DictionaryView<T>& dictionary)
+      : dictionary_(dictionary),
+        combiner_(arena, dictionary.atoms.data ? dictionary.atoms.length : 0),
+        weights_(arena.take<double>(dictionary.atoms.data ? 0 : dictionary.atoms.count)),
+        sum_(arena.take<double>(dictionary.atoms.data ? 0 : dictionary.atoms.length)) {}
+
+  void operator()(const SparseVector<T>* codes, Rows<T> out) const {
+    if (dictionary_.atoms.data) return combiner_(dictionary_.atoms, codes, out);
+    for (Index i = 0; i < out.count; ++i) {
+      for (Index j = 0; j < codes[i].count; ++j) weights_[j] = -codes[i].value[j];
+      clear(sum_, out.length);
+      subtract_listed<double>(dictionary_, {codes[i].index, weights_, codes[i].count}, sum_);
+      copy_padded(out[i], sum_, out.length);
+    }
+  }
+
+ private:
+  const DictionaryView<T>& dictionary_;
+  Combiner<T> combiner_;
+  double *weights_, *sum_;
+};
+
+}  // namespace pylca::PYLCA_ISA

@@ -1,0 +1,79 @@
+// Binds the ways to make a dictionary.
+#pragma once
+
+#include "engine/dictionary/dense.hpp"
+#include "engine/dictionary/packed.hpp"
+#include "engine/dictionary/sparse.hpp"
+#include "python/call.hpp"
+#include "python/foreign.hpp"
+
+namespace pylca {
+
+template <class T>
+struct DictionaryBinding {
+  using Self = Dictionary<T>;
+
+  template <class Kind, class... Arguments>
+  static std::unique_ptr<Self> make(const py::tuple& run, Arguments... arguments) {
+    std::unique_ptr<Self> self;
+    Call(run).run([&](Job& job) { self = std::make_unique<Kind>(job, arguments...); });
+    return self;
+  }
+
+  static Rows<const T> matrix_of(py::handle array) {
+    const Rows<const T> rows = rows_of<T>(array);
+    require(rows.count > 0 && rows.stride > 0);
+    return rows;
+  }
+
+  static auto packed(py::handle atoms, bool cached, const py::tuple& run) {
+    return make<PackedDictionary<T>>(run, matrix_of(atoms), cached);
+  }
+
+  static auto dense(py::handle matrix, bool by_rows, bool copy, const py::tuple& run) {
+    return make<DenseDictionary<T>>(run, matrix_of(matrix), by_rows, copy);
+  }
+
+  static auto sparse(const py::tuple& atoms, Index count, Index length, const py::tuple& run) {
+    require(count > 0 && length > 0);
+    return make<SparseDictionary<T>>(run, sparse_rows_of<T>(atoms, count), count, length);
+  }
+
+  static std::unique_ptr<Self> foreign(py::handle source, py::handle norms, Index length,
+                                       bool has_columns) {
+    const Index count = Index(py::len(norms));
+    require(count > 0 && length > 0);
+    return std::make_unique<ForeignDictionary<T>>(source, vector_of<double>(norms, count), count,
+                                                  length, has_columns);
+  }
+
+  // The stored atoms of a packed dictionary, or the copy that a dense one has made.
+  static py::array atoms(py::handle object) {
+    const Self& self = object.cast<Self&>();
+    const auto* large = dynamic_cast<const DenseDictionary<T>*>(&self);
+    require(large ? large->by_rows() : self.view().atoms.data != nullptr);
+    return read_only_view(large ? large->matrix() : self.view().atoms, object);
+  }
+
+  static py::array norms(const Self& self) {
+    py::array_t<double> norms(self.atom_count());
+    const double* stored = self.view().norms;
+    std::transform(stored, stored + self.atom_count(), norms.mutable_data(),
+                   Rescale(self.view().exponent));
+    return norms;
+  }
+
+  static py::class_<Self> bind(py::module_& module, const char* name) {
+    return py::class_<Self>(module, name)
+        .def_static("packed", &packed)
+        .def_static("dense", &dense)
+        .def_static("sparse", &sparse)
+        .def_static("foreign", &foreign)
+        .def_static("cache_bytes", &PackedDictionary<T>::cache_bytes)
+        .def_property_readonly("exponent", [](const Self& self) { return self.view().exponent; })
+        .def_property_readonly("norms", &norms)
+        .def_property_readonly("atoms", &atoms);
+  }
+};
+
+}  // namespace pylca

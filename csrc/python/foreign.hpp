@@ -1,0 +1,83 @@
+// A dictionary whose products Python computes: see pylca._foreign.Foreign.
+#pragma once
+
+#include "engine/dictionary/dictionary.hpp"
+#include "python/arrays.hpp"
+
+namespace pylca {
+
+template <class T>
+class ForeignDictionary final : public Dictionary<T> {
+  using Base = Dictionary<T>;
+  using Base::view_;
+
+ public:
+  // The owner keeps `source` alive.
+  ForeignDictionary(py::handle source, const double* norms, Index atoms, Index length,
+                    bool has_columns)
+      : Base(atoms, length), source_(source) {
+    this->norms_.assign(norms, norms + atoms);
+    this->normalise_norms();
+    view_.has_columns = has_columns;
+    // The products come back in float64, or from a fast transform that rounds little.
+    if (!has_columns) view_.depth = std::min<Index>(length, 64);
+  }
+
+  void gather(const int32_t* atoms, Rows<T> out) const override {
+    const py::gil_scoped_acquire gil;
+    const py::object columns = source_.attr("columns")(py::array_t<int32_t>(out.count, atoms));
+    receive(columns, out);
+    for (Index i = 0; i < out.count; ++i)
+      std::fill(out[i] + out.length, out[i] + padded(out.length), T(0));
+  }
+
+  void correlate(Job&, Rows<const T> vectors, Rows<T> out) const override {
+    const py::gil_scoped_acquire gil;
+    receive(scan(vectors), {out.data, vectors.count, view_.atoms.count, out.stride});
+  }
+
+  void correlate_listed(Job& job, const int32_t* atoms, Index count, const double* v,
+                        double* out) const override {
+    if (view_.has_columns) return Base::correlate_listed(job, atoms, count, v, out);
+    const py::gil_scoped_acquire gil;
+    const py::object products = scan<double>({v, 1, view_.atoms.length, 0});
+    const double* all = rows_of<double>(products, 1, view_.atoms.count).data;
+    for (Index i = 0; i < count; ++i) out[i] = all[atoms[i]] * unit();
+  }
+
+  void subtract(Job&, SparseVector<double> code, double* v) const override {
+    const py::gil_scoped_acquire gil;
+    const py::object sum = source_.attr("combine")(py::array_t<int32_t>(code.count, code.index),
+                                                   py::array_t<double>(code.count, code.value));
+    const double* entries = vector_of<double>(sum, view_.atoms.length);
+    for (Index k = 0; k < view_.atoms.length; ++k) v[k] -= entries[k] * unit();
+  }
+
+  double squared_norm() const override {
+    const py::gil_scoped_acquire gil;
+    return py::cast<double>(source_.attr("squared_norm")) * unit() * unit();
+  }
+
+ private:
+  double unit() const { return power_of_two<double>(-view_.exponent); }
+
+  template <class Given>
+  py::object scan(Rows<const Given> vectors) const {
+    const NewRows<double> given(vectors.count, vectors.length);
+    for (Index i = 0; i < vectors.count; ++i)
+      std::copy_n(vectors[i], vectors.length, given.rows[i]);
+    return source_.attr("scan")(given.array);
+  }
+
+  void receive(py::handle array, Rows<T> out) const {
+    const Rows<const double> rows = rows_of<double>(array, out.count, out.length);
+    for (Index i = 0; i < out.count; ++i) {
+      std::transform(rows[i], rows[i] + out.length, out[i],
+                     [factor = unit()](double x) { return T(x * factor); });
+    }
+  }
+
+  py::handle source_;
+};
+
+}  // namespace pylca

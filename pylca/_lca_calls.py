@@ -1,0 +1,157 @@
+"""The work of `LCA.solve` and `LCA.simulate`, up to but not including their warnings."""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pylca import _arrays, _lca_inputs, _lca_outcomes, _native
+from pylca._arrays import Array
+from pylca._budget import require_memory
+from pylca._dictionary import Dictionary
+from pylca._lca_history import NAMES, empty_history
+from pylca._lca_results import Simulation, Solution
+from pylca._run import Run
+from pylca._scalars import count, number, recorded
+
+if TYPE_CHECKING:
+    from pylca._lca import LCA
+
+
+def _signals(net: "LCA", Y: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array | None, bool]:
+    if mask is not None:
+        return _lca_inputs.masked_signals(Y, mask, net._length, net._dtype, net._hints)
+    signals, batched = _arrays.rows(Y, net._length, net._dtype, "Y", net._hints)
+    return signals, None, batched
+
+
+def _masked(
+    dictionary: Dictionary, mask: Array, signals: Array, uses: int, run: Run
+) -> tuple[Dictionary, Array | None]:
+    """A shared mask that is used often enough gets a Gram matrix of its own."""
+    if len(mask) == 1 and dictionary.cached and 16 * uses > dictionary.shape[1]:
+        return dictionary.restricted(mask[0], run), None
+    return dictionary, np.broadcast_to(mask, signals.shape)
+
+
+def solve_batch(
+    net: "LCA",
+    Y: ArrayLike,
+    lam: ArrayLike | None,
+    mask: ArrayLike | None,
+    init: Any,
+    tol: float | None,
+    max_iter: int | None,
+    threads: int | None,
+    progress: bool | None,
+) -> Solution:
+    signals, observed, batched = _signals(net, Y, mask)
+    penalty = net._penalty if lam is None else net._penalty.with_lam(lam)
+    if init is not None:
+        signals, init, batched = _lca_inputs.pair_with_signals(
+            signals, batched, init, net._atoms, "init"
+        )
+    tol = net._tol if tol is None else min(number(tol, "tol"), 1.0)
+    max_iter = net._max_iter if max_iter is None else count(max_iter, "max_iter")
+    dictionary, run, masks = net._dictionary, net._dictionary.run(threads, progress), None
+    require_memory(signals.nbytes + 64 * len(signals), "The solution")
+    if observed is not None:
+        dictionary, masks = _masked(dictionary, observed, signals, len(signals), run)
+    sparse, reports, unconverged, kept = dictionary.native.solve(
+        signals, masks, penalty.native, init, tol, max_iter, run
+    )
+    return Solution(
+        _batched=batched,
+        _sparse=sparse,
+        _reports=reports,
+        _unconverged=unconverged,
+        _atoms=net._atoms,
+        _dictionary=net._dictionary,
+        _signals=kept,
+        _mask=observed,
+        _penalty=penalty,
+        _tol=tol,
+        _max_iter=max_iter,
+        _run=run,
+    )
+
+
+def simulate_batch(
+    net: "LCA",
+    Y: ArrayLike,
+    steps: int,
+    dt: float | None,
+    tau: float,
+    lam: ArrayLike | None,
+    lam_start: ArrayLike | None,
+    mask: ArrayLike | None,
+    u0: Any,
+    tol: float | None,
+    record: str | Iterable[str],
+    every: int,
+    neurons: ArrayLike | slice | None,
+    threads: int | None,
+    progress: bool | None,
+) -> Simulation:
+    signals, observed, batched = _signals(net, Y, mask)
+    atoms, steps, every = net._atoms, count(steps, "steps", 0), count(every, "every")
+    penalty = net._penalty if lam is None else net._penalty.with_lam(lam)
+    falling, slope = None, penalty.slope
+    if lam_start is not None:
+        falling = penalty.activation._weights(lam_start, atoms, "lam_start")
+        _lca_inputs.check_fall(falling, penalty.weights)
+        slope = max(slope, penalty.activation._regularity(falling, penalty.nonneg)[0])
+    if u0 is not None:
+        signals, u0, batched = _lca_inputs.pair_with_signals(signals, batched, u0, atoms, "u0")
+    tol = None if tol is None else number(tol, "tol")
+    picked = None if neurons is None else _lca_inputs.neuron_indices(neurons, atoms)
+    dictionary, run, masks = net._dictionary, net._dictionary.run(threads, progress), None
+    advice = "pass fewer rows at a time, or call solve, whose codes are sparse"
+    require_memory(len(signals) * (atoms * net._dtype.itemsize + 64), "The states", advice)
+    if isinstance(u0, _lca_inputs.SparseRows):
+        u0 = _lca_inputs.densify(u0, atoms)
+    frames = steps // every + 1
+    history: dict[str, Array] = {}
+    if names := recorded(record, NAMES):
+        width = atoms if picked is None else len(picked)
+        history = empty_history(names, frames, len(signals), width, net._dtype)
+    tau = number(tau, "tau", positive=True)
+    dt, rate = _step(net, dt, tau, slope)
+    if observed is not None:
+        dictionary, masks = _masked(dictionary, observed, signals, len(signals) * steps // 16, run)
+
+    sparse, reports, unconverged, states = dictionary.native.simulate(
+        signals, masks, penalty.native, falling, u0, steps, rate, tol, history, picked, every, run
+    )
+    blown_up = unconverged and reports["outcome"].max() in (_native.OVERFLOWED, _native.DIVERGED)
+    if blown_up and rate > net._safe_rate(slope):
+        raise _lca_outcomes.blow_up_error(reports, dt, tau, net._safe_rate(slope))
+    return Simulation(
+        _batched=batched,
+        _sparse=sparse,
+        _reports=reports,
+        _unconverged=unconverged,
+        _atoms=atoms,
+        _states=states,
+        _history=history,
+        _frames=frames,
+        _every=every,
+        _tol=tol,
+        _steps=steps,
+        dt=dt,
+    )
+
+
+def _step(net: "LCA", dt: float | None, tau: float, slope: float) -> tuple[float, float]:
+    """dt and dt/τ."""
+    if dt is None:
+        rate = min(0.1, 0.9 * net._safe_rate(slope))
+        if rate < 1e-300:
+            raise ValueError("Phi is so large that no safe dt exists in float64; rescale it")
+        return rate * tau, rate
+    dt = number(dt, "dt", positive=True)
+    if not 1e-300 <= dt / tau < math.inf:
+        raise ValueError(f"dt / tau must be finite and at least 1e-300, not {dt / tau}")
+    return dt, dt / tau

@@ -1,0 +1,44 @@
+"""Solutions along a range of λ."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pylca._arrays import Array, read_only, real_array
+from pylca._lca_inputs import checked_weights
+from pylca._lca_results import Solution, stacked
+
+
+class Path(Solution):
+    """A solution with one row for each λ, in the order given."""
+
+    _parts: list[Solution]
+    _lams: Array
+
+    @property
+    def lams(self) -> Array:
+        return read_only(self._lams)
+
+    @cached_property
+    def _dense_states(self) -> Array:
+        self._require_dense("states")
+        return np.array([part.states for part in self._parts])
+
+
+def follow(lams: ArrayLike, solve: Callable[[Any, Solution | None], Solution]) -> Path:
+    """Calls solve(lam, the previous solution) from the largest λ down, where codes change least."""
+    given = checked_weights(real_array(lams, "lams").astype(float), "lams")
+    if given.ndim not in (1, 2) or not given.size:
+        raise ValueError(
+            f"lams must be (L,), or (L, N) for a weight on each atom, not of shape {given.shape}"
+        )
+    solved: dict[int, Solution] = {}
+    previous = None
+    for place in np.argsort(-given.reshape(len(given), -1).mean(axis=1), kind="stable"):
+        previous = solved[place] = solve(given[place], previous)
+    parts = [solved[place] for place in range(len(given))]
+    shared = {name: value for name, value in parts[0].__dict__.items() if name != "sparse"}
+    return Path(**{**shared, **stacked(parts)}, _parts=parts, _lams=given)
