@@ -115,7 +115,8 @@ def test_simulate(bench: Bench, case: str, contender: str) -> None:
         name, bench.size({"gauss": 100_000, "short": 250_000}[name]), bench.dtype
     )
     Phi, y, lam, steps = problem.Phi, problem.Y[0], float(fraction) * problem.lam, bench.size(500)
-    net = pylca.LCA(Phi, lam)
+    # Both of the loop's products are fastest in this order.
+    net, Phi = pylca.LCA(Phi, lam), np.ascontiguousarray(Phi)
 
     def loop(steps: int) -> Array:
         u = np.zeros(Phi.shape[1], Phi.dtype)

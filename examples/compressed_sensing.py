@@ -1,8 +1,8 @@
 """Compressed sensing of a photograph through a matrix-free operator.
 
 The camera measures a quarter as many numbers as there are pixels: frequencies drawn at random, the
-low ones more often. The dictionary is those measurements of a wavelet basis. As a matrix
-it would take 8.6 GB; here it is a wavelet transform and a DCT.
+low ones more often. The dictionary is those measurements of a wavelet basis. As a float64 matrix it
+would take 8.6 GB; here it is a wavelet transform and a DCT.
 """
 
 import time
@@ -18,7 +18,7 @@ from scipy.sparse.linalg import LinearOperator
 
 import pylca
 
-SIDE, LEVELS, LAM = 256, 4, 0.003
+SIDE, LEVELS, LAM = 256, 4, 0.02
 Array = NDArray[np.float64]
 
 
@@ -67,7 +67,7 @@ def main() -> Figure:
     )
     y = measure(image)
     start = time.perf_counter()
-    solution = pylca.solve(Phi, y, LAM, tol=1e-3)
+    solution = pylca.solve(Phi, y, LAM, dtype=np.float32)
     print(
         f"{solution.sparse.nnz} atoms, gap {solution.gap:.1e}, {time.perf_counter() - start:.1f} s"
     )

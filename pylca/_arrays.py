@@ -18,10 +18,14 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 
+def is_sparse(value: Any) -> bool:
+    return scipy.sparse.issparse(value)
+
+
 def real_array(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, without a copy where possible."""
     if type(value) is not np.ndarray:
-        if scipy.sparse.issparse(value):
+        if is_sparse(value):
             raise TypeError(f"{name} must be dense, not a sparse matrix; pass {name}.toarray()")
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise ValueError(f"{name} has masked entries; fill them first")

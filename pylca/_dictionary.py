@@ -17,7 +17,7 @@ from pylca._lca_inputs import SparseRows, sparse_rows
 
 GRAM_LIMIT = 1 << 28
 # Up to this many bytes a dense dictionary stays in cache, and is repacked even if borrowed.
-SMALL = 1 << 24
+SMALL = 1 << 23
 
 
 class Dictionary:
@@ -117,8 +117,8 @@ class Dictionary:
 
         def product(x: Array) -> Array:
             code = self.native.drive(x.astype(self.dtype)[None], run) / unit
-            signal: Array = self.native.reconstruct(code.astype(self.dtype), 1, run)[0]
-            return signal.astype(float) / unit
+            signal = self.native.reconstruct(code.astype(self.dtype), 1, run)
+            return signal.ravel().astype(np.float64) / unit
 
         return _spectral.largest_eigenvalue(product, self.shape[0]) * unit * unit
 
@@ -126,7 +126,7 @@ class Dictionary:
         return self._bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # It mostly arrives in one of many worker processes, which have shared out the cores already.
+        # It mostly arrives in one of many worker processes, which share out the cores already.
         # What arrives is a private copy, so it need not be copied again.
         run, limit = _run.run(1, False), self.gram_limit * self.cached
         return Dictionary, (self.original(), self.dtype, self.cached, limit, run)

@@ -1,5 +1,6 @@
 """Dictionaries whose products Python computes, and among them any LinearOperator."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -93,8 +94,8 @@ class Operator(Foreign):
             probe = rng.standard_normal(length)
             try:
                 (back,) = self.scan(probe[None])
-            except NotImplementedError as error:
-                raise TypeError("Phi must have an adjoint, rmatvec") from error
+            except NotImplementedError as missing:
+                raise TypeError("Phi must have an adjoint, rmatvec") from missing
             sizes = np.hypot(sizes, back)
             errors.append(image @ probe - x @ back)
             scales.append(max(abs(image @ probe), abs(x @ back)))
@@ -106,5 +107,5 @@ class Operator(Foreign):
             )
         # Differences that the probes cannot resolve would only add noise.
         typical = np.median(sizes)
-        smoothed: Array = np.where((sizes > typical / 2) & (sizes < 2 * typical), typical, sizes)
-        return smoothed * 1.5 / np.sqrt(_PROBES)
+        sizes[(sizes > typical / 2) & (sizes < 2 * typical)] = typical
+        return sizes * (1.5 / math.sqrt(_PROBES))

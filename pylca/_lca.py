@@ -179,7 +179,7 @@ class LCA:
             init = None if previous is None else previous.sparse
             return solve_batch(self, y, lam, mask, init, tol, max_iter, threads, progress)
 
-        if np.ndim(y) != 1 or np.ndim(mask) > 1:
+        if np.ndim(y) != 1 or (mask is not None and np.ndim(mask) != 1):
             raise ValueError(f"y, and mask if given, must be one signal, ({self._length},)")
         path = follow(lams, solve)
         _lca_outcomes.report(path)

@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from pylca._arrays import FLOAT64, Array, DType, check_shape, contiguous, real_array, rows
+from pylca._arrays import (
+    FLOAT64,
+    Array,
+    DType,
+    check_shape,
+    contiguous,
+    is_sparse,
+    real_array,
+    rows,
+)
 from pylca._budget import require_memory
 from pylca._scalars import number
 
@@ -49,7 +58,7 @@ def check_fall(start: Array, lam: Array) -> None:
 
 def codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[Codes, int, bool]:
     """Dense or sparse codes, how many they are, and whether `value` was a batch."""
-    if type(value) is np.ndarray or not scipy.sparse.issparse(value):
+    if type(value) is np.ndarray or not is_sparse(value):
         dense, batched = rows(value, atoms, dtype, name)
         return dense, len(dense), batched
     check_shape(value.shape, atoms, name)

@@ -107,7 +107,7 @@ class Solution(_Coding):
         mask = None if self._mask is None else np.broadcast_to(self._mask, self._signals.shape)
         # Unpickling from a shared buffer can leave arrays unaligned.
         signals, *sparse = (
-            np.require(array, None, "CA") for array in (self._signals, *self._sparse)
+            np.require(array, None, ("C", "A")) for array in (self._signals, *self._sparse)
         )
         return self._dictionary.native.fixed_point_states(
             signals, mask, (sparse[0], sparse[1], sparse[2]), self._penalty.native, self._run

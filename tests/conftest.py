@@ -2,11 +2,19 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import aslinearoperator
+from threadpoolctl import threadpool_limits
 
 import pylca
 from pylca import _native
 
 BUILT = _native.instruction_sets()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """The BLAS's threads spin after each small product of a reference, in the way of pylca's."""
+    with threadpool_limits(1, user_api="blas"):
+        yield
 
 
 @pytest.fixture(params=[name for name, supported in BUILT.items() if supported])

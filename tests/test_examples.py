@@ -55,5 +55,5 @@ def test_closed_loop(run):
 def test_compressed_sensing(run):
     (active, gap, _), (linear,), (sparse,) = map(numbers, run("compressed_sensing"))
     assert active > 5000
-    assert gap <= 1e-3
+    assert gap <= 1e-4
     assert sparse > linear + 1

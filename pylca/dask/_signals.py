@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from pylca import _lca_outcomes
-from pylca._arrays import Array, check_shape
+from pylca._arrays import Array, check_shape, is_sparse
 from pylca._errors import ConvergenceWarning
 from pylca._lca import LCA
 from pylca._lca_calls import simulate_batch, solve_batch
@@ -43,7 +43,7 @@ class Lazy:
 
     def _array(self, read: Callable[[Any], Any], axis: int = 0) -> Any:
         meta = read(self._empty)
-        if not isinstance(meta, np.ndarray) and not scipy.sparse.issparse(meta):
+        if not hasattr(meta, "shape"):
             return meta
         # Only a solution's states need the network again.
         network = self._network if isinstance(self._empty, Solution) and read is _STATES else None
@@ -106,7 +106,7 @@ def _map(net: LCA, method: str, Y: da.Array, options: dict[str, Any]) -> Lazy:
 
     split = {"Y": Y}
     for name in _PER_SIGNAL:
-        if np.ndim(shared.get(name)) == 2:
+        if np.ndim(shared.get(name, 0)) == 2:
             split[name], shared[name] = shared[name], None
             if np.shape(split[name])[0] != len(Y):
                 raise ValueError(f"{name} has {np.shape(split[name])[0]} rows, but Y has {len(Y)}")
@@ -129,7 +129,7 @@ def _map(net: LCA, method: str, Y: da.Array, options: dict[str, Any]) -> Lazy:
 
 
 def _row_chunks(value: Any, sizes: tuple[int, ...], starts: list[int]) -> list[Any]:
-    if scipy.sparse.issparse(value):
+    if is_sparse(value):
         rows = scipy.sparse.csr_array(value)
         return [rows[start : start + size] for start, size in zip(starts, sizes, strict=False)]
     return list(da.asarray(value).rechunk((sizes, -1)).to_delayed()[:, 0])

@@ -1,4 +1,4 @@
-// The one interface to every kind of dictionary. None ever changes, so any thread may use it.
+// The one interface to every kind of dictionary. Using one never changes it, so any thread may.
 #pragma once
 
 #include <cmath>
@@ -15,11 +15,21 @@ class Dictionary {
  public:
   virtual ~Dictionary() = default;
 
-  // out = the listed atoms.
-  virtual void gather(const int32_t* atoms, Rows<T> out) const = 0;
+  // out = the listed atoms. This and the next serve a dictionary whose view has their data.
+  virtual void gather(const int32_t* atoms, Rows<T> out) const {
+    for (Index i = 0; i < out.count; ++i)
+      std::copy_n(view_.atoms[atoms[i]], padded(out.length), out[i]);
+  }
 
   // out = Φᵀv for each vector. Rows of `out` are padded.
-  virtual void correlate(Job& job, Rows<const T> vectors, Rows<T> out) const = 0;
+  virtual void correlate(Job& job, Rows<const T> vectors, Rows<T> out) const {
+    for_blocks(job, vectors.count, [&](Worker& worker, Index first, Index count) {
+      worker.call([&](Workspace workspace) {
+        return kernels_.correlate(view_.atoms.slice(first, count), vectors,
+                                  out.columns(first, count), workspace);
+      });
+    });
+  }
 
   // The same, but faster and rougher. Returns for each atom a bound on the error per unit of a
   // vector's norm, or does nothing and returns null.
@@ -66,8 +76,14 @@ class Dictionary {
  protected:
   static constexpr Index kChunk = 64;
 
-  Dictionary(Index atoms, Index length)
-      : kernels_(current_kernels<T>()), norms_(atoms), inverse_norms_(padded(atoms)) {
+  Dictionary(Index atoms, Index length, const Kernels<T>& kernels = current_kernels<T>())
+      : kernels_(kernels) {
+    reset(atoms, length);
+  }
+
+  void reset(Index atoms, Index length) {
+    norms_.resize(atoms), inverse_norms_.assign(padded(atoms), 0);
+    view_ = {};
     view_.atoms = {nullptr, atoms, length, 0};
     view_.norms = norms_.data(), view_.inverse_norms = inverse_norms_.data();
     view_.depth = length, view_.has_columns = true;

@@ -53,21 +53,6 @@ class PackedDictionary final : public Dictionary<T> {
     return double(atoms) * double(odd_stride<T>(atoms) * sizeof(T) + coarse * sizeof(Pair));
   }
 
-  void gather(const int32_t* atoms, Rows<T> out) const override {
-    for (Index i = 0; i < out.count; ++i) {
-      std::copy_n(view_.atoms[atoms[i]], padded(out.length), out[i]);
-    }
-  }
-
-  void correlate(Job& job, Rows<const T> vectors, Rows<T> out) const override {
-    this->for_blocks(job, vectors.count, [&](Worker& worker, Index first, Index count) {
-      worker.call([&](Workspace workspace) {
-        return kernels_.correlate(view_.atoms.slice(first, count), vectors,
-                                  out.columns(first, count), workspace);
-      });
-    });
-  }
-
  private:
   // For short signals Φᵀy is a small part of a solve, and for tall Φ the copy would dwarf ΦᵀΦ.
   static bool wants_coarse(Index atoms, Index length) { return length >= 96 && length <= atoms; }

@@ -67,7 +67,7 @@ class Admission {
       restrain(*next);
     }
     // Those just below their thresholds are the likeliest to enter next.
-    spare.resize(std::min<size_t>(spare.size(), wanted - violators));
+    spare.resize(std::min({Index(spare.size()), wanted - violators, violators + 256}));
     entries.insert(entries.end(), spare.begin(), spare.end());
   }
 

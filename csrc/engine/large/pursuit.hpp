@@ -79,9 +79,10 @@ class Pursuit {
     const bool spent = estimate.report.iterations >= batch_.max_iterations;
     if (rounds_ && (spent || (!admission.violators && !rough_))) return finish(admission);
 
-    // While many atoms are waiting, the set is about to change and need not be solved closely.
-    rough_ = admission.violators * members >= wanted && 1 - admission.shrink > 10 * batch_.tol;
-    const double tol = rough_ ? std::min(0.05 * (1 - admission.shrink), 0.01) : 0;
+    // While atoms keep entering, a large set is about to change and need not be solved closely.
+    const bool changing = admission.violators * members >= (support > 512 ? 8 : wanted);
+    rough_ = changing && 1 - admission.shrink > 10 * batch_.tol;
+    const double tol = rough_ ? 0.1 * (1 - admission.shrink) : 0;
     choose_working_set(admission.entries);
     const int64_t earlier = estimate.report.iterations;
     Subproblem<T>(worker, dictionary_, batch_)

@@ -44,7 +44,7 @@ SparseResult<T> solve_large(Job& job, const Dictionary<T>& dictionary, const Sol
   const Index length = dictionary.signal_length();
   SparseResult<T> result(starts, signals, 1);
 
-  if (dictionary.view().atoms.data && atoms <= 1024 && atoms * length <= 1 << 18) {
+  if (dictionary.view().atoms.data && atoms <= 1024 && atoms * length <= kInCache) {
     std::vector<int32_t> all(atoms);
     std::iota(all.begin(), all.end(), 0);
     const Index group = clamp<Index>(signals / 16, 1, 32);

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "engine/dictionary/bridge.hpp"
-#include "engine/dictionary/packed.hpp"
+#include "engine/large/gathered.hpp"
 #include "engine/penalty.hpp"
 #include "engine/solve_kernel.hpp"
 
@@ -25,7 +25,11 @@ class Subproblem {
  public:
   // `batch` gives the penalty and the limit on iterations.
   Subproblem(Worker& worker, const Dictionary<T>& dictionary, const SolveTask<T>& batch)
-      : worker_(worker), job_(worker), dictionary_(dictionary), batch_(batch) {}
+      : worker_(worker),
+        job_(worker),
+        dictionary_(dictionary),
+        batch_(batch),
+        gathered_(dictionary) {}
 
   // Whether the Gram matrix and a dense copy of this many atoms are affordable.
   static bool fits(Index atoms, Index length) {
@@ -44,23 +48,27 @@ class Subproblem {
     // Passes get as long as the Gram matrix would take, so a wrong guess at most doubles the time.
     const bool affordable = fits(count, length);
     const double gram_cost = square(double(count)) * double(length);
+    // A small code on many atoms needs few rows of their Gram matrix, so it starts with none.
+    const bool in_cache = count * length <= kInCache;
+    const bool lazy =
+        task.penalty.is_lasso() && in_cache && (whole || 8 * Index(estimate.atoms.size()) < count);
     const bool greedy = task.penalty.activation.family == Family::hard;
-    bool gathered = false;
-    if (!affordable || (!estimate.stiff && !greedy && gram_cost > 0x1p24)) {
-      sparse ? gather_sparse(atoms, observed) : gather_dense(atoms, observed, true);
-      gathered = !sparse;
+    bool dense = false;
+    if (!affordable || (!estimate.stiff && !greedy && !(lazy && !sparse) && gram_cost > 0x1p24)) {
+      sparse ? gathered_.take_sparse(atoms, observed)
+             : gathered_.take_dense(job_, atoms, observed, true);
+      Bridge<T> bridge(worker_, gathered_);
+      dense = !sparse;
       const double pass_cost =
-          sparse ? 16 * double(values_.size() + 8 * count) : 4 * double(count * length);
-      task.dictionary = view_, task.passes = affordable ? 16 + gram_cost / pass_cost : kInfinity;
+          sparse ? 16 * double(gathered_.sparse_entries() + 8 * count) : 4 * double(count * length);
+      task.dictionary = sparse ? gathered_.view() : bridge.view();
+      task.passes = affordable ? 16 + gram_cost / pass_cost : kInfinity;
       run(task, atoms, estimate);
       if (!affordable || !worth_retrying(estimate.report)) return;
       estimate.stiff = true;
     }
-    // A small code on many atoms needs few rows of their Gram matrix.
-    const bool lazy =
-        task.penalty.is_lasso() && (whole || 8 * Index(estimate.atoms.size()) < count);
-    if (!gathered) gather_dense(atoms, observed, !(lazy && whole));
-    task.dictionary = with_gram(lazy), task.passes = 0;
+    if (!dense) gathered_.take_dense(job_, atoms, observed, !(lazy && whole));
+    task.dictionary = gathered_.with_gram(job_, lazy), task.passes = 0;
     run(task, atoms, estimate);
   }
 
@@ -108,86 +116,11 @@ class Subproblem {
     estimate.report.iterations += earlier;
   }
 
-  void begin_view(Index count) {
-    view_ = {};
-    view_.atoms = {nullptr, count, dictionary_.signal_length(), 0};
-    view_.exponent = dictionary_.view().exponent;
-    view_.depth = dictionary_.view().depth, view_.has_columns = true;
-    norms_.resize(count), inverse_norms_.assign(padded(count), 0);
-    view_.norms = norms_.data(), view_.inverse_norms = inverse_norms_.data();
-  }
-
-  void measure(Index i, const T* values, Index count) {
-    norms_[i] = std::sqrt(dictionary_.kernels().reach_of(values, nullptr, count));
-    inverse_norms_[i] = inverse_norm<T>(norms_[i]);
-  }
-
-  // The lasso's solver needs the norms only from above, so for it those of the whole will do.
-  void gather_dense(const std::vector<int32_t>& atoms, const bool* observed, bool exact_norms) {
-    const Index count = Index(atoms.size()), length = dictionary_.signal_length();
-    const Index stride = row_stride<T>(length);
-    const DictionaryView<T>& all = dictionary_.view();
-    begin_view(count);
-    const Rows<T> rows{rows_.reserve(count * stride), count, length, stride};
-    view_.atoms = rows.view(), view_.depth = length;
-    exact_norms |= !all.atoms.data;
-    if (!exact_norms) view_.norms = all.norms, view_.inverse_norms = all.inverse_norms;
-    mask_.assign(padded(length), 0);
-    for (Index k = 0; k < length; ++k) mask_[k] = !observed || observed[k];
-    const double work = 2 * kReadCost * double(length);
-    const Index group = std::max<Index>(4 * rows_per_task(work), 64);
-    job_.for_rows(count, group, work, [&](Worker&, Index first, Index size) {
-      if (!all.atoms.data) dictionary_.gather(&atoms[first], rows.slice(first, size));
-      for (Index i = first; i < first + size; ++i) {
-        const T* from = all.atoms.data ? all.atoms[atoms[i]] : rows[i];
-        if (observed || from != rows[i])
-          dictionary_.kernels().multiply(from, mask_.data(), length, rows[i]);
-        if (exact_norms) measure(i, rows[i], length);
-      }
-    });
-  }
-
-  void gather_sparse(const std::vector<int32_t>& atoms, const bool* observed) {
-    begin_view(Index(atoms.size()));
-    starts_.assign(1, 0), index_.clear(), values_.clear();
-    for (const int32_t n : atoms) {
-      const SparseVector<T> atom = dictionary_.view().sparse[n];
-      for (Index j = 0; j < atom.count; ++j) {
-        if (observed && !observed[atom.index[j]]) continue;
-        index_.push_back(atom.index[j]), values_.push_back(atom.value[j]);
-      }
-      const Index first = starts_.back();
-      measure(Index(starts_.size()) - 1, values_.data() + first, Index(values_.size()) - first);
-      starts_.push_back(int64_t(values_.size()));
-    }
-    view_.sparse = {starts_.data(), index_.data(), values_.data()};
-  }
-
-  DictionaryView<T> with_gram(bool lazy) {
-    const Index count = view_.atoms.count, stride = odd_stride<T>(count);
-    const Rows<T> gram{gram_.reserve(count * stride), count, count, stride};
-    DictionaryView<T> view = view_;
-    view.gram = gram.view();
-    if (lazy) {
-      view.gram_known = known_.reserve(count);
-      std::fill_n(view.gram_known, count, false);
-    } else {
-      compute_gram(job_, dictionary_.kernels(), view_.atoms, gram);
-    }
-    return view;
-  }
-
   Worker& worker_;
   Job job_;
   const Dictionary<T>& dictionary_;
   const SolveTask<T>& batch_;
-  DictionaryView<T> view_{};
-  Buffer<T> rows_, gram_;
-  Buffer<bool> known_;
-  std::vector<double> norms_;
-  std::vector<T> inverse_norms_, mask_, values_;
-  std::vector<int64_t> starts_;
-  std::vector<int32_t> index_;
+  Gathered<T> gathered_;
 };
 
 }  // namespace pylca

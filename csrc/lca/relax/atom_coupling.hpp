@@ -50,7 +50,10 @@ class AtomCoupling final : public Coupling {
     }
   }
 
-  Index sweeps_per_refresh() const override { return dictionary_.has_columns ? 3 : 1; }
+  // A sweep cannot be shared among threads, while Newton's products can.
+  Index sweeps_per_refresh() const override {
+    return dictionary_.has_columns && !shared_out(set_.size) ? 3 : 1;
+  }
 
   void refresh() override {
     if (!dictionary_.has_columns) {
@@ -71,7 +74,9 @@ class AtomCoupling final : public Coupling {
   double try_change(const int32_t* slots, const double* x, Index count) override {
     for (Index i = 0; i < count; ++i) listed_[i] = set_.atoms[slots[i]];
     clear(image_, length());
-    subtract_listed<double>(dictionary_, {listed_, x, count}, image_);
+    const SparseVector<double> change{listed_, x, count};
+    shared_out(count) ? dictionary_.products->subtract(change, image_)
+                      : subtract_listed(dictionary_, change, image_);
     budget_ -= share(count);
     return gain * dot(image_, image_, length());
   }
@@ -97,12 +102,21 @@ class AtomCoupling final : public Coupling {
  private:
   Index length() const { return dictionary_.atoms.length; }
 
+  // The driver has threads, which pay once the atoms come from main memory.
+  bool shared_out(Index count) const {
+    return dictionary_.products && dictionary_.atoms.data && count * length() > 1 << 20;
+  }
+
   double share(Index count) const {
     return dictionary_.has_columns ? double(count) / double(set_.size) : 1;
   }
 
   void correlate(const int32_t* atoms, Index count, const double* v, double* out) const {
-    correlate_listed(dictionary_, atoms, count, v, out);
+    if (shared_out(count)) {
+      dictionary_.products->correlate_listed(atoms, count, v, out);
+    } else {
+      correlate_listed(dictionary_, atoms, count, v, out);
+    }
     for (Index i = 0; i < count; ++i) out[i] *= gain;
   }
 

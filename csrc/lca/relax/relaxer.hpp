@@ -84,14 +84,16 @@ class Relaxer {
   }
 
   Outcome iterate(const T* drive, int64_t& iterations) {
-    double share = task_.tol / 8, least_strain = kInfinity, least_objective = kInfinity;
+    double share = task_.tol / (set_.coupling ? 1 : 8), least_strain = kInfinity,
+           least_objective = kInfinity;
     for (int stalls = 0;; ++iterations) {
       scan(set_.size ? nullptr : drive);
       if (pacer_.stopped() || rule_.failure().happened) return Outcome::out_of_iterations;
       if (!outsiders_.waiting.size()) {
         const double objective = objective_of(squared_residual_);
         const double tension = strain(set_, accuracy(task_.tol));
-        const bool done = task_.penalty.convex ? gap() <= task_.tol / 2 * objective : tension <= 1;
+        const bool done =
+            task_.penalty.convex ? gap() <= 0.9 * task_.tol * objective : tension <= 1;
         if (done || fits_exactly(objective, 0.5)) return Outcome::converged;
         const bool progress = tension < 0.9 * least_strain || objective < least_objective;
         least_strain = min(least_strain, tension);
@@ -115,8 +117,10 @@ class Relaxer {
       }
       if (set_.size > size) correlate_set(size);
       // While many are waiting, the set is about to change and need not be settled closely.
+      // Without a Gram matrix a scan costs no more than a pass, so that holds whenever one enters.
       const double rough = min(0.1 * (1 - outsiders_.shrink) / (outsiders_.shrink + 0x1p-40), 1e3);
-      const Accuracy goal = accuracy(outsiders_.waiting.size() ? max(rough, share) : share);
+      const Accuracy goal =
+          accuracy(set_.coupling || outsiders_.waiting.size() ? max(rough, share) : share);
       set_.coupling ? conjugate_.settle(goal) : newton_.settle(goal, scale());
     }
   }

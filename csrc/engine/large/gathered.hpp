@@ -1,0 +1,98 @@
+// Some of a dictionary's atoms, copied side by side, with 0 where a signal was not observed.
+#pragma once
+
+#include "engine/dictionary/packed.hpp"
+
+namespace pylca {
+
+// Up to this many entries, atoms stay in cache from one pass to the next.
+inline constexpr Index kInCache = 1 << 18;
+
+template <class T>
+class Gathered final : public Dictionary<T> {
+  using Base = Dictionary<T>;
+  using Base::kernels_, Base::view_;
+
+ public:
+  explicit Gathered(const Dictionary<T>& source) : Base(0, 0, source.kernels()), source_(source) {}
+
+  // Without `own_norms` the atoms must be all of the source's, whose norms then stand in.
+  void take_dense(Job& job, const std::vector<int32_t>& atoms, const bool* observed,
+                  bool own_norms) {
+    const Index count = begin(atoms), length = source_.signal_length(),
+                stride = row_stride<T>(length);
+    const DictionaryView<T>& all = source_.view();
+    const Rows<T> rows{rows_.reserve(count * stride), count, length, stride};
+    view_.atoms = rows.view();
+    own_norms |= !all.atoms.data;
+    if (!own_norms) view_.norms = all.norms, view_.inverse_norms = all.inverse_norms;
+    mask_.assign(padded(length), 0);
+    for (Index k = 0; k < length; ++k) mask_[k] = !observed || observed[k];
+    const double work = 2 * kReadCost * double(length);
+    const Index group =
+        count * length <= kInCache ? count : std::max<Index>(4 * rows_per_task(work), 64);
+    job.for_rows(count, group, work, [&](Worker&, Index first, Index size) {
+      if (!all.atoms.data) source_.gather(&atoms[first], rows.slice(first, size));
+      for (Index i = first; i < first + size; ++i) {
+        const T* from = all.atoms.data ? all.atoms[atoms[i]] : rows[i];
+        if (observed || from != rows[i]) kernels_.multiply(from, mask_.data(), length, rows[i]);
+        if (own_norms) measure(i, rows[i], length);
+      }
+    });
+  }
+
+  // Only the view is of use afterwards.
+  void take_sparse(const std::vector<int32_t>& atoms, const bool* observed) {
+    begin(atoms);
+    starts_.assign(1, 0), index_.clear(), values_.clear();
+    for (const int32_t n : atoms) {
+      const SparseVector<T> atom = source_.view().sparse[n];
+      for (Index j = 0; j < atom.count; ++j) {
+        if (observed && !observed[atom.index[j]]) continue;
+        index_.push_back(atom.index[j]), values_.push_back(atom.value[j]);
+      }
+      const Index first = starts_.back();
+      measure(Index(starts_.size()) - 1, values_.data() + first, sparse_entries() - first);
+      starts_.push_back(sparse_entries());
+    }
+    view_.sparse = {starts_.data(), index_.data(), values_.data()};
+    view_.depth = source_.view().depth;
+  }
+
+  Index sparse_entries() const { return Index(values_.size()); }
+
+  // A lazy Gram matrix is left for the lasso's solver to fill in.
+  DictionaryView<T> with_gram(Job& job, bool lazy) {
+    const Index count = view_.atoms.count, stride = odd_stride<T>(count);
+    const Rows<T> gram{gram_.reserve(count * stride), count, count, stride};
+    DictionaryView<T> view = view_;
+    view.gram = gram.view();
+    if (lazy) {
+      view.gram_known = known_.reserve(count);
+      std::fill_n(view.gram_known, count, false);
+    } else {
+      compute_gram(job, kernels_, view_.atoms, gram);
+    }
+    return view;
+  }
+
+ private:
+  Index begin(const std::vector<int32_t>& atoms) {
+    this->reset(Index(atoms.size()), source_.signal_length());
+    view_.exponent = source_.view().exponent;
+    return view_.atoms.count;
+  }
+
+  void measure(Index i, const T* values, Index count) {
+    this->set_norm(i, std::sqrt(kernels_.reach_of(values, nullptr, count)));
+  }
+
+  const Dictionary<T>& source_;
+  Buffer<T> rows_, gram_;
+  Buffer<bool> known_;
+  std::vector<T> mask_, values_;
+  std::vector<int64_t> starts_;
+  std::vector<int32_t> index_;
+};
+
+}  // namespace pylca
