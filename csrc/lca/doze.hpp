@@ -51,7 +51,7 @@ class Doze {
     for (Index n = 0; n < total_; ++n) base_[n] = all.state[n] + all.low[n];
     fill(base_ + total_, padded(total_) - total_, kAwake);
     clear(sum_, length_), clear(checked_sum_, length_);
-    decay_ = 1, budget_ = -1, count_ = 0, crowded_ = false;
+    decay_ = 1, budget_ = -1, count_ = idle_work_ = 0, crowded_ = false;
     forecast_.reset();
     // Those whose states are recorded stay awake, and so does one more, as a step needs a neuron.
     enlist(0);
@@ -86,9 +86,10 @@ class Doze {
     for (Index k = 0; k < length_; ++k) sum_[k] += residual_[k] - rate * sum_[k];
     decay_ -= rate * decay_;
     const double moved = __builtin_sqrt(squared_distance(sum_, checked_sum_, length_));
+    idle_work_ += max<Index>(count_ - pinned_ - 2 * awake_.active_count, 0);
     if (exploded) {
       crowded_ = true;
-    } else if (falling || !(moved + abs(1 - decay_) * largest_base_ < budget_)) {
+    } else if (falling || scan_is_due() || !(moved + abs(1 - decay_) * largest_base_ < budget_)) {
       check(wiring);
     }
     return true;
@@ -168,11 +169,17 @@ class Doze {
     stepper_.activate(awake_, own(wiring));
   }
 
+  // Silent neurons that doubt keeps awake have cost a good part of the scan that would remove it.
+  bool scan_is_due() const { return 8 * idle_work_ > total_; }
+
   void check(const Wiring<T>& wiring) {
     copy_padded(narrow_sum_, sum_, length_), copy_padded(checked_sum_, sum_, length_);
     double doubt = forecast_.aim(sum_);
     Index restless = measure_slack(wiring, T(doubt));
-    if (restless > max(count_ / 2, total_ / 256) && forecast_.could_improve()) {
+    const bool due = scan_is_due();
+    if (due) idle_work_ = 0;
+    if ((due || restless > max(count_ / 2, total_ / 256)) && forecast_.could_improve()) {
+      idle_work_ = 0;
       forecast_.extend(sum_, residual_, pacer_);
       restless = measure_slack(wiring, T(doubt = forecast_.aim(sum_)));
     }
@@ -255,6 +262,7 @@ class Doze {
   Stepper<T>& stepper_;
   Pacer& pacer_;
   Index length_, total_, capacity_, count_ = 0, pinned_ = 0;
+  Index idle_work_ = 0;  // steps of silent awake neurons since the last scan
   bool gathers_, crowded_ = false;
   DictionaryView<T> local_;  // where the awake atoms are read
   Forecast<T> forecast_;
