@@ -75,6 +75,12 @@ def test_every_activation_finds_a_fixed_point(network, rng, dtype, name):
         np.testing.assert_allclose(solution.objective, expected, DEFAULT_TOL[dtype])
 
 
+def test_a_jump_on_coherent_atoms_finds_a_fixed_point(network, rng):
+    Phi, Y = 2 + rng.random((12, 300)), rng.standard_normal((4, 12))
+    Phi /= np.linalg.norm(Phi, axis=0)
+    assert_fixed_point(Phi, Y, 0.05, pylca.Hard(), network(Phi, 0.05, pylca.Hard()).solve(Y))
+
+
 def test_an_activation_without_a_dead_zone(network, rng):
     huber = pylca.jit.activation(reference.huber, slope=1)
     Phi, Y, lam = problem(rng, 50, 1100, 1, np.float64)

@@ -5,6 +5,7 @@
 
 #include "engine/job.hpp"
 #include "engine/kernels.hpp"
+#include "simd/scalar.hpp"
 
 namespace pylca {
 
@@ -23,9 +24,10 @@ SparseRows<T> run_solver(Worker& worker, const Kernels<T>& kernels, SolveTask<T>
       active_set && !penalty.ridge() ? std::min(atoms.count, atoms.length) : atoms.count;
   // A factor grows with the square of the capacity, and few signals need all of it.
   SparseRows<T> codes{};
-  for (Index capacity = task.passes ? most : 256; !codes.starts && !worker.cancelled();
-       capacity *= 4) {
-    task.capacity = std::min(capacity, most);
+  for (Index capacity = 256; !codes.starts && !worker.cancelled(); capacity *= 4) {
+    // Past this the general solver's two matrices would take gigabytes, so it does without them.
+    if (!active_set && !task.passes && std::min(capacity, most) > 8192) task.passes = kInfinity;
+    task.capacity = task.passes ? most : std::min(capacity, most);
     worker.call(
         [&](Workspace workspace) { return kernel(task, codes, worker.interrupt(), workspace); });
   }

@@ -84,7 +84,7 @@ class Subproblem {
   }
 
   bool worth_retrying(const Report& report) const {
-    return report.outcome != Outcome::converged && report.outcome < Outcome::no_fixed_point &&
+    return report.outcome != Outcome::converged && report.outcome < Outcome::overflowed &&
            report.iterations < batch_.max_iterations;
   }
 
