@@ -126,7 +126,6 @@ class Dictionary:
         return self._bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # It mostly arrives in one of many worker processes, which share out the cores already.
         # What arrives is a private copy, so it need not be copied again.
         run, limit = _run.run(1, False), self.gram_limit * self.cached
         return Dictionary, (self.original(), self.dtype, self.cached, limit, run)

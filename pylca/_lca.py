@@ -301,6 +301,23 @@ class LCA:
             values = least_silencing_lam(penalty.activation, np.array(extremes))
         return values if batched else values[0]
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Only the constructor's arguments, so that a stored network outlives changes within.
+        dictionary = self._dictionary
+        return {
+            "Phi": self.dictionary,
+            "lam": self.lam,
+            "activation": self.activation,
+            "nonneg": self.nonneg,
+            "dtype": self._dtype.name,
+            "copy": dictionary.cached,
+            "gram_limit": dictionary.gram_limit if dictionary.cached else 0,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # It mostly arrives in one of many worker processes, which share out the cores already.
+        LCA.__init__(self, **state, threads=1, progress=False)
+
     def __sizeof__(self) -> int:
         """Roughly; it tells Dask's scheduler that moving the network is dear."""
         return self._dictionary.__sizeof__()

@@ -177,7 +177,7 @@ def stacked(parts: Sequence[Solution | Simulation]) -> dict[str, Any]:
         "_sparse": (np.cumsum(sizes), np.concatenate(indices), np.concatenate(data)),
         "_unconverged": sum(part._unconverged for part in parts),
     }
-    owned = [part.__dict__ for part in parts]
+    owned = [part._fields() for part in parts]
     for name in owned[0].keys() & {"_reports", "_signals", "_states"}:
         fields[name] = np.concatenate([own[name] for own in owned])
     if owned[0].get("_mask") is not None:

@@ -40,5 +40,4 @@ def follow(lams: ArrayLike, solve: Callable[[Any, Solution | None], Solution]) -
     for place in np.argsort(-given.reshape(len(given), -1).mean(axis=1), kind="stable"):
         previous = solved[place] = solve(given[place], previous)
     parts = [solved[place] for place in range(len(given))]
-    shared = {name: value for name, value in parts[0].__dict__.items() if name != "sparse"}
-    return Path(**{**shared, **stacked(parts)}, _parts=parts, _lams=given)
+    return Path(**{**parts[0]._fields(), **stacked(parts)}, _parts=parts, _lams=given)

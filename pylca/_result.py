@@ -19,6 +19,12 @@ class Result:
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is read-only")
 
+    def _fields(self) -> dict[str, Any]:
+        """What it was built from, without what has been derived from that since."""
+        return {
+            name: value for name, value in self.__dict__.items() if not hasattr(type(self), name)
+        }
+
     def _by_row(self, array: Array) -> Any:
         return read_only(array) if self._batched else read_only(array)[0]
 

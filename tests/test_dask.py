@@ -23,7 +23,7 @@ def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     with (
         dask.config.set(settings),
-        LocalCluster(dashboard_address=None, worker_dashboard_address=None, **options) as cluster,
+        LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster,
         Client(cluster) as client,
     ):
         yield client
@@ -71,8 +71,12 @@ def test_simulate(client, coding, rng):
 class Counted(pylca.LCA):
     """Notes each process in which it is unpickled."""
 
+    def __getstate__(self):
+        return super().__getstate__(), self.log
+
     def __setstate__(self, state):
-        self.__dict__.update(state)
+        super().__setstate__(state[0])
+        self.log = state[1]
         with open(self.log, "a") as log:
             print(os.getpid(), file=log)
 

@@ -36,7 +36,7 @@ class Lazy:
     def compute(self, **options: Any) -> Solution | Simulation:
         """The ordinary result, on this machine. The options are those of `dask.compute`."""
         parts = dask.compute(*self._blocks, **options)
-        fields = {**self._empty.__dict__, **stacked(parts)}
+        fields = {**self._empty._fields(), **stacked(parts)}
         result: Solution | Simulation = type(self._empty)(**fields)
         _lca_outcomes.report(result)
         return result
@@ -142,7 +142,7 @@ def _run_block(net: LCA, method: str, settings: dict[str, Any], start: int, **ro
     except ValueError as error:
         raise ValueError(f"{error}, in the chunk that starts at row {start}") from None
     # A result travels without the network.
-    return type(result)(**{**result.__dict__, "_dictionary": None})
+    return type(result)(**{**result._fields(), "_dictionary": None})
 
 
 def _checked(result: Solution | Simulation) -> Solution | Simulation:
@@ -152,7 +152,7 @@ def _checked(result: Solution | Simulation) -> Solution | Simulation:
 
 
 def _read(result: Any, read: Callable[[Any], Any], net: LCA | None) -> Any:
-    return read(type(result)(**{**result.__dict__, "_dictionary": net and net._dictionary}))
+    return read(type(result)(**{**result._fields(), "_dictionary": net and net._dictionary}))
 
 
 def _attribute(name: str, result: Any) -> Any:
