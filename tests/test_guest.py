@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scipy.sparse import csc_array
+from scipy.sparse import random_array
 from scipy.sparse.linalg import aslinearoperator
 from threadpoolctl import threadpool_limits
 
@@ -64,10 +64,11 @@ def long_calls():
     net = pylca.LCA(Phi, lam)
     X = rng.standard_normal((200_000, 16), np.float32)
     large = rng.standard_normal((1500, 8000), np.float32)
+    sparse = random_array((1500, 8000), density=0.01, rng=rng)
     return {
         "gram": lambda: pylca.LCA(np.zeros((20_000, 4000), np.float32).T, 1, gram_limit=10**10),
         "solve": lambda: pylca.LCA(large, 1e-3, gram_limit=0).solve(large[:, :2].T + 1),
-        "solve sparse": lambda: pylca.LCA(csc_array(large), 1e-3).solve(large[:, :2].T + 1),
+        "solve sparse": lambda: pylca.LCA(sparse, 1e-3).solve(large.T),
         "solve operator": lambda: pylca.LCA(aslinearoperator(large[:300]), 1e-3).solve(
             large[:300].T
         ),
