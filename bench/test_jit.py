@@ -64,20 +64,32 @@ def on_phi(Phi: Array, y: Array, lam: float, rate: float, steps: int) -> Array:
 @pytest.mark.parametrize("contender", CONTENDERS)
 @pytest.mark.parametrize("name", ["patch8", "paper", "patch11"])
 @pytest.mark.parametrize("kernel", ["lca_active_step", "lca_step"])
-def test_lca_kernels(bench: Bench, kernel: str, name: str, contender: str) -> None:
+@pytest.mark.parametrize("rival", ["C++ step", "whole simulator"])
+def test_lca_kernels(bench: Bench, rival: str, kernel: str, name: str, contender: str) -> None:
+    """The whole simulator also lets neurons sleep, which no single step can."""
     problem, steps, rate, exact = setting(bench, name, 16)
     Phi, lam = np.ascontiguousarray(problem.Phi), problem.lam
     gram, cached = Phi.T @ Phi, kernel == "lca_active_step"
     if contender != OURS:
         net = pylca.LCA(Phi, lam, gram_limit=None if cached else 0)
-        run = lambda y: net.simulate(y, steps, dt=rate, threads=1).states
+        # The residual of every state needs every neuron, and costs nothing more.
+        record = "residual" if rival == "C++ step" else ()
+        run = lambda y: net.simulate(y, steps, dt=rate, record=record, threads=1).states
     elif cached:
         run = lambda y: on_gram(gram, y @ Phi, lam, rate, steps)
     else:
         run = lambda y: on_phi(Phi, y, lam, rate, steps)
     call = lambda: [run(y) for y in problem.Y]
     per = (len(problem.Y) * steps, "step")
-    race(bench, f"jit.{kernel}, one thread, {name}", contender, call, exact, per=per, target=0.5)
+    race(
+        bench,
+        f"jit.{kernel} and the {rival}, one thread, {name}",
+        contender,
+        call,
+        exact,
+        per=per,
+        target=0.5,
+    )
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)
