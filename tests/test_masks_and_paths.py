@@ -65,6 +65,15 @@ def test_a_mask_under_every_activation(rng, name):
         assert_close(a, reference.activation(activation, u, lam), 1000)
 
 
+def test_atoms_that_are_almost_all_hidden(rng, dtype):
+    Phi, Y, _ = problem(rng, 20, 60, 64, dtype)
+    Phi[:5] *= 1000
+    Phi[5:, :10] = 0
+    mask = np.tile(np.arange(20) >= 5, (64, 1))
+    solution = pylca.LCA(Phi, 0.1).solve(Y, mask=mask)
+    assert_certified(Phi[5:], Y[:, 5:], 0.1, solution)
+
+
 def test_masks_at_their_extremes(rng, dtype):
     Phi, Y, lam = problem(rng, 9, 20, 2, dtype)
     net = pylca.LCA(Phi, lam)

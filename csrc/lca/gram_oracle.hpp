@@ -75,7 +75,9 @@ class GramOracle {
     if (dictionary.gram_known && !dictionary.gram_known[atom]) fill_gram_row(dictionary, atom);
     const double energy = set_.problem.dictionary.gram[atom][atom];
     const double explained = set_.factor.solve(set_.gradient, set_.direction);
-    const double size = max(energy, kTinyEnergy) + set_.squared_size(set_.direction);
+    // A downdated row has the rounding errors of the whole atom, however little of it is observed.
+    const double whole = dictionary.downdate ? square(dictionary.norms[atom]) : energy;
+    const double size = max(whole, kTinyEnergy) + set_.squared_size(set_.direction);
     return {energy + set_.problem.ridge - explained, 4 * Traits<T>::kEpsilon * size};
   }
 
@@ -90,8 +92,17 @@ class GramOracle {
 
   PYLCA_HOT static void fill_gram_row(const DictionaryView<T>& dictionary, int32_t atom) {
     const Rows<const T> atoms = dictionary.atoms;
-    dots(every_row(atoms), atoms.count, atoms[atom], atoms.length,
-         const_cast<T*>(dictionary.gram[atom]));
+    T* row = const_cast<T*>(dictionary.gram[atom]);
+    if (const Downdate<T>* from = dictionary.downdate) {
+      for (Index i = 0; i < from->count; ++i)
+        from->weights[i] = -from->entries[from->hidden[i]][atom];
+      sweep(
+          listed_rows(from->entries, from->hidden), from->weights, from->count, atoms.count,
+          [whole = from->gram[atom]](Index n) { return load(whole + n); },
+          [=](Index n, Vec<T> sum) { store(row + n, sum); });
+    } else {
+      dots(every_row(atoms), atoms.count, atoms[atom], atoms.length, row);
+    }
     dictionary.gram_known[atom] = true;
   }
 

@@ -22,6 +22,16 @@ class Products {
   ~Products() = default;
 };
 
+// A masked signal's Gram rows are those of the whole, less the few entries that it hides.
+template <class T>
+struct Downdate {
+  Rows<const T> gram;
+  Rows<const T> entries;  // M × N, zero-padded
+  const int32_t* hidden;
+  Index count;
+  T* weights;  // scratch, one for each hidden entry
+};
+
 // Φ = 2^exponent · atomsᵀ, so that the stored entries are near 1 whatever the user's units.
 template <class T>
 struct DictionaryView {
@@ -33,8 +43,9 @@ struct DictionaryView {
   Index depth;                    // the most terms in a product with one atom
   Rows<const Pair> coarse_atoms;  // their directions in 16 bits; may have no rows
   const T* rounded_norms;         // zero-padded
-  bool* gram_known;      // if given, the lasso's solver fills in Gram rows as it needs them
-  SparseRows<T> sparse;  // the atoms, if they are stored so
+  bool* gram_known;             // if given, the lasso's solver fills in Gram rows as it needs them
+  const Downdate<T>* downdate;  // a faster way to those rows, or null
+  SparseRows<T> sparse;         // the atoms, if they are stored so
   Products<T>* products;
   bool has_columns;  // whether single atoms cost less than a product with all of them
 };

@@ -1,6 +1,8 @@
 // Some of a dictionary's atoms, copied side by side, with 0 where a signal was not observed.
 #pragma once
 
+#include <utility>
+
 #include "engine/dictionary/packed.hpp"
 
 namespace pylca {
@@ -70,6 +72,7 @@ class Gathered final : public Dictionary<T> {
     if (lazy) {
       view.gram_known = known_.reserve(count);
       std::fill_n(view.gram_known, count, false);
+      view.downdate = downdate();
     } else {
       compute_gram(job, kernels_, view_.atoms, gram);
     }
@@ -83,16 +86,40 @@ class Gathered final : public Dictionary<T> {
     return view_.atoms.count;
   }
 
+  // The source's entries are laid out by row once a second signal shows that it will pay.
+  const Downdate<T>* downdate() {
+    const DictionaryView<T>& all = source_.view();
+    const Index count = all.atoms.count, length = all.atoms.length, stride = odd_stride<T>(count);
+    if (all.gram.count != view_.atoms.count || !std::exchange(used_, true)) return nullptr;
+    hidden_.clear();
+    for (Index k = 0; k < length; ++k) {
+      if (mask_[k] == 0) hidden_.push_back(int32_t(k));
+    }
+    if (4 * Index(hidden_.size()) > 3 * length) return nullptr;
+    if (!entries_.data()) {
+      std::fill_n(entries_.reserve(length * stride), length * stride, T(0));
+      kernels_.transpose_into(all.atoms, 1, {entries_.data(), length, count, stride});
+    }
+    downdate_ = {all.gram,
+                 {entries_.data(), length, count, stride},
+                 hidden_.data(),
+                 Index(hidden_.size()),
+                 weights_.reserve(length)};
+    return &downdate_;
+  }
+
   void measure(Index i, const T* values, Index count) {
     this->set_norm(i, std::sqrt(kernels_.reach_of(values, nullptr, count)));
   }
 
   const Dictionary<T>& source_;
-  Buffer<T> rows_, gram_;
+  Buffer<T> rows_, gram_, entries_, weights_;
+  Downdate<T> downdate_{};
+  bool used_ = false;
   Buffer<bool> known_;
   std::vector<T> mask_, values_;
   std::vector<int64_t> starts_;
-  std::vector<int32_t> index_;
+  std::vector<int32_t> index_, hidden_;
 };
 
 }  // namespace pylca
