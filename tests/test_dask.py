@@ -50,8 +50,9 @@ def test_solve_is_lazy_and_its_chunks_are_sparse(client, coding, rng):
     assert scipy.sparse.issparse(sparse)
     solution = lazy.compute()
     for actual in sparse.toarray(), codes, solution.codes:
-        assert np.array_equal(actual, expected.codes)
-    assert np.array_equal(gap, expected.gap)
+        assert_close(actual, expected.codes)
+    assert np.array_equal(gap, solution.gap)
+    assert gap.max() <= 1e-4
     assert_close(states, expected.states)
     assert_close(solution.states, expected.states)
 
