@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import entmax
 import numpy as np
 import spams
 import torch
@@ -75,3 +76,25 @@ def torch_step(X: Array, Q: Array, beta: float) -> Call:
     keys, queries = (torch.from_numpy(np.atleast_2d(array))[None, None] for array in (X, Q))
     attention = torch.nn.functional.scaled_dot_product_attention
     return lambda: attention(queries, keys, keys, scale=beta)
+
+
+def entmax_step(X: Array, Q: Array, beta: float, alpha: float, k: int | None) -> Call:
+    """With `k` the package sorts only that many scores at first, and more where it must."""
+    keys, queries = torch.from_numpy(X), torch.from_numpy(Q)
+    weigh = entmax.sparsemax if alpha == 2 else entmax.entmax15
+    return lambda: weigh((beta * queries) @ keys.T, dim=-1, k=k) @ keys
+
+
+def retrieval_loop(step: Callable[..., Call], X: Array, Q: Array, beta: float, tol: float) -> Call:
+    """Iterates `numpy_step` or `torch_step`, and drops each query once it has stopped."""
+    settled = tol * np.sqrt(X.var(axis=0, dtype=float).sum())
+
+    def run() -> Array:
+        states, moving = Q.copy(), np.arange(len(Q))
+        while len(moving):
+            old = states[moving]
+            states[moving] = new = np.asarray(step(X, old, beta)()).reshape(old.shape)
+            moving = moving[np.linalg.norm(new - old, axis=1) > settled]
+        return states
+
+    return run

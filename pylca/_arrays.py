@@ -124,6 +124,12 @@ def rows(
     return (array, True) if array.ndim == 2 else (array[None], False)
 
 
+def require_finite(rows: Array, name: str) -> None:
+    """For a matrix that the extension will not be first to read."""
+    if not (finite := np.isfinite(rows).all(axis=1)).all():
+        raise ValueError(f"{name} has NaN or inf in row {finite.argmin()}")
+
+
 def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False

@@ -1,180 +1,216 @@
 """The modern Hopfield network."""
 
-import warnings
-from collections.abc import Iterable
+import threading
+from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import ArrayLike, DTypeLike
 
-from pylca import _arrays, _native, _run
-from pylca._arrays import FLOAT32, Array, DType
+from pylca import _arrays, _run
+from pylca._arrays import Array
 from pylca._budget import require_memory
-from pylca._errors import ConvergenceWarning
-from pylca._hopfield_history import NAMES, Recorder
-from pylca._hopfield_results import Retrieval
-from pylca._scalars import count, flag, number, recorded
+from pylca._hopfield_inputs import Request, checked_alpha, checked_similarity
+from pylca._hopfield_jacobian import Jacobian
+from pylca._hopfield_store import Store, is_borrowed
+from pylca._masks import observed_entries
+from pylca._recall import Contents, Recall
+from pylca._scalars import count, flag, number
 
 
-class Hopfield:
-    """A memory ξ ← X softmax(βXᵀξ) that descends −lse(β, Xᵀξ) + ½‖ξ‖² + ln(N)/β + ½max‖xᵢ‖².
+class Hopfield(Recall):
+    """A memory ξ ← Σ pᵢxᵢ, whose weights p are a softmax, or a sparse kin, of β·similarity(ξ, xᵢ).
 
     Parameters
     ----------
     patterns : array_like, (N, d)
-        One pattern to a row.
+        One pattern to a row. To start empty, pass `np.empty((0, d))`.
     beta : float
         The inverse temperature β > 0.
+    alpha : 1, 1.5 or 2
+        Softmax, entmax or sparsemax. Above 1, most weights are exactly 0.
+    similarity : "dot", "cosine" or "euclidean"
+        ξ·x, that over both norms, or −½‖ξ − x‖². By dot product a long pattern can draw the
+        queries of a short one, so use another if their norms differ.
+    values : array_like, (N, ...), optional
+        What `associate` returns for each pattern.
     dtype : float32 or float64, optional
         The type of every state. By default float32 if `patterns` is, and otherwise float64.
     copy : bool
-        False permits the memory to keep a reference to `patterns`, which must then not change.
-        An array is repacked for the kernels either way.
+        False lets the memory read large arrays where they are, and they must then not change.
+        A read-only memmap is always read in place.
     threads, progress
         For storing the patterns, as in `retrieve`.
     """
+
+    _store: Store
 
     def __init__(
         self,
         patterns: ArrayLike,
         beta: float,
         *,
+        alpha: float = 1.0,
+        similarity: str = "dot",
+        values: ArrayLike | None = None,
         dtype: DTypeLike | None = None,
         copy: bool = True,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> None:
         flag(copy, "copy")
-        given = _arrays.matrix(patterns, "patterns", "(patterns, length)")
-        self._count, self._length = given.shape
+        given = _arrays.real_array(patterns, "patterns")
+        if given.ndim != 2 or given.shape[1] == 0:
+            raise ValueError(
+                "patterns must be a non-empty matrix, (patterns, length), or np.empty((0, length)) "
+                f"to start with none, not of shape {given.shape}"
+            )
+        self._length = given.shape[1]
         self._beta = number(beta, "beta", positive=True)
+        self._alpha, self._similarity = checked_alpha(alpha), checked_similarity(similarity)
         self._dtype = _arrays.float_type(dtype, given.dtype)
-        self._hints = {self._count: "; patterns are rows, so did you mean patterns.T?"}
-        self._tol = 1e-5 if self._dtype == FLOAT32 else 1e-10
-        stored = _arrays.contiguous(given, self._dtype, "patterns")
-        require_memory(stored.nbytes * 9 / 8 + 16 * self._count, "The patterns", "store fewer")
-        native = _native.Memory32 if self._dtype == FLOAT32 else _native.Memory64
-        self._memory: _native.Memory = native(stored, _run.run(threads, progress))
+        self._adding = threading.Lock()
+        payload = None if values is None else _arrays.real_array(values, "values")
+        borrow = (
+            is_borrowed(patterns, given, copy),
+            payload is not None and is_borrowed(values, payload, copy),
+        )
+        empty = Store.empty(self._length, self._dtype, self._alpha, self._similarity)
+        self._hold(empty.extended(given, payload, _run.run(threads, progress), borrow))
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """(N, d): the number of patterns and their length."""
-        return self._count, self._length
-
-    @property
-    def dtype(self) -> DType:
-        return self._dtype
-
-    @property
-    def beta(self) -> float:
-        return self._beta
+    def _hold(self, store: Store) -> None:
+        shape = store.value_shape if store.values else None
+        contents = Contents(store.native, store.patterns.count, shape)
+        # One update, which neither another thread nor Ctrl-C can split.
+        self.__dict__.update(_store=store, _contents=contents)
 
     @property
     def patterns(self) -> Array:
         """A copy of the stored patterns."""
-        offsets, centre = self._memory.offsets, self._memory.centre
-        return np.ldexp(offsets if centre is None else offsets + centre, self._memory.exponent)
+        return np.array(self._store.patterns.array, order="C")
 
-    def step(
-        self,
-        Q: ArrayLike,
-        *,
-        beta: float | None = None,
-        threads: int | None = None,
-        progress: bool | None = None,
-    ) -> Array:
-        """One update of each query, (B, d). The other arguments are as in `retrieve`."""
-        queries = _arrays.vectors(Q, self._length, self._dtype, "Q", self._hints)
-        require_memory(queries.nbytes, "The states")
-        return self._memory.step(queries, self._beta_for(beta), _run.run(threads, progress))
+    @property
+    def values(self) -> Array | None:
+        """A copy of the stored values, if there are any."""
+        store = self._store
+        if not store.values:
+            return None
+        return np.array(store.values.array, order="C").reshape(-1, *store.value_shape)
 
-    def energy(
+    def add(
         self,
-        Q: ArrayLike,
+        patterns: ArrayLike,
+        values: ArrayLike | None = None,
         *,
-        beta: float | None = None,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Any:
-        """The energy of each query in float64, (B,). The other arguments are as in `retrieve`."""
-        queries, batched = _arrays.rows(Q, self._length, self._dtype, "Q", self._hints)
-        readings = self._memory.read(queries, self._beta_for(beta), _run.run(threads, progress))
-        return readings["energy"].copy() if batched else readings["energy"][0]
+        """Store more patterns, (n, d) or (d,), and return their indices. Earlier ones keep theirs.
 
-    def retrieve(
+        It takes time in proportion to n on average, and if it fails the memory is as it was.
+        Calls that are under way, and earlier results, do not see the new patterns. Patterns that
+        were read in place are copied first.
+        """
+        given = _arrays.real_array(patterns, "patterns")
+        given = given.reshape(0, self._length) if given.shape == (0,) else given
+        _arrays.check_shape(given.shape, self._length, "patterns")
+        payload = None if values is None else _arrays.real_array(values, "values")
+        if given.ndim == 1 and payload is not None:
+            payload = payload[None]
+        run = _run.run(threads, progress)
+        with self._adding:
+            first = self._store.patterns.count
+            self._hold(self._store.extended(np.atleast_2d(given), payload, run))
+        return first if given.ndim == 1 else np.arange(first, first + len(given))
+
+    def weights(
         self,
         Q: ArrayLike,
+        top: int | None = None,
         *,
         beta: float | None = None,
-        tol: float | None = None,
-        max_iter: int | None = None,
-        record: str | Iterable[str] = (),
+        mask: ArrayLike | None = None,
+        exclude: Any = None,
         threads: int | None = None,
         progress: bool | None = None,
-    ) -> Retrieval:
-        """Update each query until it stops moving.
+    ) -> Any:
+        """The weight of each pattern at each query, (B, N). The rest is as in `retrieve`.
 
-        Parameters
-        ----------
-        Q : array_like, (B, d) or (d,)
-        beta : float, optional
-            Replaces the memory's β for this call.
-        tol : float, optional
-            A query stops once an update moves it by at most `tol` times the root mean square
-            distance of the patterns from their mean: by default 1e-5 in float32, 1e-10 in float64.
-        max_iter : int, optional
-            The most updates for each query: by default 10,000.
-        record : str or iterable of str
-            Any of "states", "energy" and "change" (how far the latest update moved the state).
-        threads : int, optional
-            By default OpenMP's number, which OMP_NUM_THREADS and threadpoolctl set.
-        progress : bool, optional
-            Show a bar. By default one appears after two seconds, on a terminal or in a notebook.
-
-        Warns
-        -----
-        ConvergenceWarning
-            If a query is still moving after `max_iter` updates.
+        With `top`, a SciPy CSR array of each query's `top` largest weights, which are not
+        normalised again. Ties go to the first patterns, and an α above 1 may leave fewer.
         """
-        queries, batched = _arrays.rows(Q, self._length, self._dtype, "Q", self._hints)
-        beta = self._beta_for(beta)
-        tol = self._tol if tol is None else number(tol, "tol")
-        max_iter = 10_000 if max_iter is None else count(max_iter, "max_iter")
-        run = _run.run(threads, progress)
-        require_memory(2 * queries.nbytes + 64 * len(queries), "The states")
-        recorder = None
-        if names := recorded(record, NAMES):
-            quiet = run._replace(open_bar=None, open_at_once=False)
-            recorder = Recorder(
-                names, queries, lambda states: self._memory.read(states, beta, quiet)
-            )
-        states, iterations, converged, unconverged = self._memory.retrieve(
-            queries, beta, tol, max_iter, recorder, run
-        )
-        if unconverged:
-            warnings.warn(
-                f"{unconverged} of {len(queries)} queries were still moving after {max_iter} "
-                f"updates (the first is row {converged.argmin()}); raise max_iter, or tol "
-                f"(now {tol:g})",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return Retrieval(
-            _batched=batched,
-            _states=states,
-            _iterations=iterations,
-            _converged=converged,
-            _history=recorder.history() if recorder else {},
-            _memory=self._memory,
-            _beta=beta,
-            _run=run,
-        )
+        store = self._store
+        patterns = store.patterns.count
+        request = self._request(patterns, Q, beta, mask, exclude, threads, progress)
+        queries = request.queries.size // self._length
+        if top is None:
+            size = queries * patterns * self._dtype.itemsize
+            require_memory(size, "The weights", "pass top=, or fewer rows at a time")
+            return store.native.weights(request)
+        top = min(count(top, "top"), patterns)
+        require_memory(28 * queries * top, "The weights", "lower top")
+        counts, index, weights = store.native.top_weights(request, top)
+        kept = np.arange(top) < counts[:, None]
+        parts = weights[kept], index[kept], np.append(0, counts.cumsum())
+        shape: Any = (*request.queries.shape[:-1], patterns)
+        return scipy.sparse.csr_array(parts, shape=shape)
 
-    def _beta_for(self, beta: float | None) -> float:
-        return self._beta if beta is None else number(beta, "beta", positive=True)
+    def jacobian(
+        self,
+        q: ArrayLike,
+        *,
+        beta: float | None = None,
+        mask: ArrayLike | None = None,
+        exclude: Any = None,
+    ) -> Array:
+        """∂step/∂ξ at a state, (d, d), or at each of a batch, (B, d, d), in float64.
+
+        With a `mask`, `q` is a completed state, whose hidden entries count as they stand. The rows
+        and columns of the clamped entries are 0.
+        """
+        store, request = self._at_states(q, "q", beta, mask, exclude, None)
+        states = np.atleast_2d(request.queries)
+        require_memory(8 * (len(states) + 2) * self._length**2, "The Jacobian", "use analysis")
+        matrices = np.empty((len(states), self._length, self._length))
+        for row in range(len(states)):
+            one = request._replace(queries=states).pick([row])
+            matrices[row] = Jacobian(store, one, self._alpha, self._similarity).matrix()
+        return matrices if request.queries.ndim == 2 else matrices[0]
+
+    def _at_states(
+        self, states: ArrayLike, name: str, beta: Any, mask: Any, exclude: Any, threads: int | None
+    ) -> tuple[Store, Request]:
+        """A request whose hidden entries are kept."""
+        store = self._store
+        given = _arrays.vectors(states, self._length, self._dtype, name)
+        rows = np.atleast_2d(given)
+        _arrays.require_finite(rows, name)
+        request = self._request(store.patterns.count, given, beta, None, exclude, threads, False)
+        if mask is None:
+            return store, request
+        observed = np.atleast_2d(observed_entries(mask, self._length))
+        if len(observed) not in (1, len(rows)):
+            raise ValueError(f"mask has {len(observed)} rows, but {name} has {len(rows)}")
+        return store, request._replace(mask=observed)
+
+    def _frozen(self) -> "Hopfield":
+        """A view that later patterns do not reach. Nothing may be added to it."""
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__)
+        return view
+
+    def _moments(self) -> tuple[Array, Array, Array]:
+        """The count, mean and spread of the patterns, as a batch of one."""
+        store, query = self._store, np.zeros(self._length, self._dtype)
+        return store.native.moments(Request(query, 1.0, None, None, _run.DEFAULT))
+
+    def __sizeof__(self) -> int:
+        store = self._store
+        return store.patterns.room.nbytes + (store.values.room.nbytes if store.values else 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.patterns, self._beta)
-
-    def __repr__(self) -> str:
-        return f"Hopfield(shape={self.shape}, beta={self._beta:g}, dtype={self._dtype})"
+        store = self._store
+        values = store.values.array.reshape(-1, *store.value_shape) if store.values else None
+        build = partial(type(self), alpha=self._alpha, similarity=self._similarity, values=values)
+        return build, (store.patterns.array, self._beta)

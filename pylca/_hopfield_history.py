@@ -6,6 +6,7 @@ import numpy as np
 
 from pylca._arrays import Array
 from pylca._budget import require_memory
+from pylca._hopfield_inputs import Request
 
 NAMES = ("states", "energy", "change")
 
@@ -14,8 +15,11 @@ class Recorder:
     """The extension calls this after each update, with all states and their iteration counts."""
 
     def __init__(
-        self, names: Iterable[str], queries: Array, read: Callable[[Array], Array]
+        self, names: Iterable[str], request: Request, read: Callable[[Request], Array]
     ) -> None:
+        queries = np.atleast_2d(request.queries)
+        quiet = request.run._replace(open_bar=None, open_at_once=False)
+        self._request = request._replace(queries=queries, run=quiet)
         self._read = read
         self._previous = queries
         self._time = 0
@@ -25,7 +29,7 @@ class Recorder:
             if name == "states":
                 first = queries
             elif name == "energy":
-                first = read(queries)["energy"]
+                first = read(self._request)["energy"]
             else:
                 first = np.full(len(queries), np.nan)  # no update has led to the query
             self._frames[name] = [first]
@@ -40,7 +44,8 @@ class Recorder:
         for name, frames in self._frames.items():
             frame = states if name == "states" else frames[-1].copy()
             if name == "energy":
-                frame[moved] = self._read(states[moved])["energy"]
+                request = self._request._replace(queries=states).pick(moved)
+                frame[moved] = self._read(request)["energy"]
             elif name == "change":
                 change = np.subtract(states[moved], self._previous[moved], dtype=np.float64)
                 frame[moved] = np.hypot.reduce(np.abs(change), axis=1)

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pylca import _native
 from pylca._arrays import Array
+from pylca._hopfield_inputs import Request
 from pylca._result import Result
-from pylca._run import Run
+
+if TYPE_CHECKING:
+    from pylca._recall import Engine
 
 
 class Retrieval(Result):
@@ -21,9 +23,10 @@ class Retrieval(Result):
     _iterations: Array
     _converged: Array
     _history: dict[str, Array]
-    _memory: "_native.Memory"
-    _beta: float
-    _run: Run
+    _unconverged: int
+    _tol: float
+    _engine: "Engine"
+    _request: Request
 
     @property
     def states(self) -> Array:
@@ -53,7 +56,7 @@ class Retrieval(Result):
 
     @property
     def weight(self) -> Any:
-        """That pattern's softmax weight: near 1 if the state is one pattern and not a mixture."""
+        """That pattern's weight: near 1 if the state is one pattern and not a mixture."""
         return self._by_row(self._readings["weight"])
 
     @property
@@ -68,12 +71,21 @@ class Retrieval(Result):
 
     @cached_property
     def _readings(self) -> Array:
-        return self._memory.read(self._states, self._beta, self._run)
+        return self._engine.read(self._request)
+
+    def _complaint(self) -> str | None:
+        if not self._unconverged:
+            return None
+        return (
+            f"{self._unconverged} of {len(self._states)} queries were still moving after "
+            f"{self._iterations.max()} updates (the first is row {self._converged.argmin()}); "
+            f"raise max_iter, or tol (now {self._tol:g})"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # A stored result should not carry the whole memory with it.
         state = {**self.__dict__, "_readings": self._readings}
-        return {name: state[name] for name in state.keys() - {"_memory", "_run"}}
+        return {name: state[name] for name in state.keys() - {"_engine", "_request"}}
 
     def __repr__(self) -> str:
         return self._describe(

@@ -13,6 +13,7 @@ from pylca._budget import require_memory
 from pylca._dictionary import Dictionary
 from pylca._lca_history import NAMES, empty_history
 from pylca._lca_results import Simulation, Solution
+from pylca._masks import masked_rows
 from pylca._run import Run
 from pylca._scalars import count, number, recorded
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 def _signals(net: "LCA", Y: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array | None, bool]:
     if mask is not None:
-        return _lca_inputs.masked_signals(Y, mask, net._length, net._dtype, net._hints)
+        return masked_rows(Y, mask, net._length, net._dtype, "Y", net._hints)
     signals, batched = _arrays.rows(Y, net._length, net._dtype, "Y", net._hints)
     return signals, None, batched
 

@@ -15,7 +15,6 @@ from pylca._arrays import (
     real_array,
     rows,
 )
-from pylca._budget import require_memory
 from pylca._scalars import number
 
 
@@ -81,27 +80,6 @@ def sparse_rows(value: Any, dtype: DType, name: str, row_name: str) -> SparseRow
         raise ValueError(f"{name} has NaN or inf in {row_name} {row}")
     indptr = matrix.indptr.astype(np.int64, copy=False)
     return SparseRows(indptr, matrix.indices.astype(np.int32, copy=False), data)
-
-
-def masked_signals(
-    Y: Any, mask: Any, length: int, dtype: DType, hints: dict[int, str]
-) -> tuple[Array, Array, bool]:
-    """The signals with 0 where they were not observed, a new mask, and whether either is a batch.
-
-    The mask has one row, or one for each signal.
-    """
-    given, observed = real_array(Y, "Y"), real_array(mask, "mask")
-    if observed.dtype != bool and not ((observed == 0) | (observed == 1)).all():
-        raise ValueError("mask must hold only True, where an entry was observed, and False")
-    check_shape(observed.shape, length, "mask")
-    given = given.reshape(0, length) if given.shape == (0,) else given
-    check_shape(given.shape, length, "Y", hints.get(given.shape[-1], "") if given.shape else "")
-    observed = np.array(observed, bool, order="C")
-    if observed.ndim == given.ndim == 2 and len(given) != 1 != len(observed) != len(given):
-        raise ValueError(f"mask has {len(observed)} rows, but Y has {len(given)}")
-    require_memory(16 * max(given.size, observed.size), "The masked signals")
-    signals, batched = rows(np.where(observed, given, given.dtype.type(0)), length, dtype, "Y")
-    return signals, np.atleast_2d(observed), batched
 
 
 def densify(sparse: tuple[Array, Array, Array], atoms: int) -> Array:

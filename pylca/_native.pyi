@@ -1,13 +1,15 @@
 """The C++ extension. Arrays are C-ordered and already of the class's dtype; `lam` is float64."""
 
 from collections.abc import Callable
-from typing import TypeAlias, type_check_only
+from typing import Any, TypeAlias, type_check_only
 
 from pylca._arrays import Array
 from pylca._foreign import Foreign
+from pylca._hopfield_inputs import Request
 from pylca._run import Run
 
 _Sparse: TypeAlias = tuple[Array, Array, Array]  # int64 indptr, int32 ascending indices, data
+_Rows: TypeAlias = tuple[Array, bool]  # in either order, and whether finite padding follows
 _Codes: TypeAlias = Array | _Sparse
 # The codes; a record (objective, gap, residual, iterations, outcome) for each signal; how many
 # did not converge; and a copy of the signals from `solve`, or the states from `simulate`.
@@ -109,24 +111,31 @@ class Dictionary64(Dictionary): ...
 
 @type_check_only
 class Memory:
-    def __init__(self, patterns: Array, run: Run, /) -> None: ...
+    """It starts empty and never changes. A request's queries may be one vector."""
+
+    def __init__(self, similarity: int, weighting: int, /) -> None: ...
+    def extended(self, patterns: _Rows, values: _Rows | None, capacity: int, run: Run, /) -> Memory:
+        """It goes on reading the arrays, which begin with this memory's rows."""
+    def step(self, request: tuple[Any, ...], /) -> Array:
+        """A plain tuple of a Request's fields will do."""
+    def associate(self, request: Request, /) -> Array: ...
+    def part(self, request: Request, of_values: bool, /) -> tuple[Array, Array]:
+        """`step` or `associate` in float64, with readings that lack energy and entropy."""
+    def read(self, request: Request, /) -> Array:
+        """A record (energy, weight, entropy, index, score, mass, ceiling) for each query."""
+    def moments(self, request: Request, /) -> tuple[Array, Array, Array]:
+        """The count, mean and spread of the patterns that each query may use; one row if shared."""
     @property
-    def exponent(self) -> int: ...
-    @property
-    def offsets(self) -> Array: ...
-    @property
-    def centre(self) -> Array | None: ...
-    def step(self, queries: Array, beta: float, run: Run, /) -> Array: ...
-    def read(self, queries: Array, beta: float, run: Run, /) -> Array:
-        """A record (energy, weight, entropy, index) for each query."""
+    def longest(self) -> float: ...
+    def weights(self, request: Request, /) -> Array: ...
+    def top_weights(self, request: Request, top: int, /) -> tuple[Array, Array, Array]:
+        """How many weights each query has, and rows that begin with their indices and values."""
     def retrieve(
         self,
-        queries: Array,
-        beta: float,
+        request: Request,
         tol: float,
         max_iter: int,
         observe: Callable[[Array, Array], None] | None,
-        run: Run,
         /,
     ) -> tuple[Array, Array, Array, int]:
         """The states, iterations and convergence of each query, and how many did not converge."""

@@ -27,6 +27,13 @@ def number(value: Any, name: str, *, positive: bool = False) -> float:
     return checked
 
 
+def proportion(value: Any, name: str) -> float:
+    """A number above 0 and at most 1."""
+    if (checked := number(value, name, positive=True)) > 1:
+        raise ValueError(f"{name} must be at most 1, not {checked}")
+    return checked
+
+
 def count(value: Any, name: str, least: int = 1) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")

@@ -36,6 +36,16 @@ def nonneg(request):
     return request.param
 
 
+@pytest.fixture(params=[1, 1.5, 2], ids=["softmax", "entmax", "sparsemax"])
+def alpha(request):
+    return request.param
+
+
+@pytest.fixture(params=["dot", "cosine", "euclidean"])
+def similarity(request):
+    return request.param
+
+
 @pytest.fixture(params=["packed", "copied", "rows", "columns", "sparse", "operator"])
 def network(request, monkeypatch):
     """Builds networks without a Gram matrix, on each kind of dictionary in turn."""

@@ -61,31 +61,66 @@ def lower_bound(Phi, y, lam, guess, nonneg=False):
     return max(theta @ y - 0.5 * theta @ theta, 0.0)
 
 
-def hopfield_weights(X, Q, beta):
+def similarities(X, Q, similarity="dot", mask=None):
+    """Up to a term for each query, for dot products."""
     X, Q = f64(X, Q)
-    scores = Q @ (X - X.mean(axis=0)).T
-    return softmax(beta * (scores - scores.max(axis=-1, keepdims=True)), axis=-1)
+    if similarity == "cosine":
+        return Q @ X.T / np.linalg.norm(Q, axis=-1)[..., None] / np.linalg.norm(X, axis=1)
+    mean = X.mean(axis=0)
+    if similarity == "dot":
+        return Q @ (X - mean).T
+    seen, X, Q = np.ones_like(Q) if mask is None else mask, X - mean, Q - mean
+    return (Q * seen) @ X.T - seen @ X.T**2 / 2 - np.sum(seen * Q**2, axis=-1)[..., None] / 2
 
 
-def hopfield_step(X, Q, beta):
+def entmax(z, alpha):
+    """By bisection on τ, where the top of z is 0."""
+    if alpha == 1:
+        return softmax(z, axis=-1)
+    z = np.maximum((alpha - 1) * z, -2)
+    tau = np.full((*z.shape[:-1], 1), -1.0)
+    for halving in range(1, 56):
+        mass = (np.maximum(z - tau - 0.5**halving, 0) ** (1 / (alpha - 1))).sum(-1, keepdims=True)
+        tau += 0.5**halving * (mass >= 1)
+    weights = np.maximum(z - tau, 0) ** (1 / (alpha - 1))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def hopfield_weights(X, Q, beta, alpha=1, similarity="dot", mask=None, exclude=False):
+    """Hidden entries of Q count as they stand, and `exclude` is flags."""
+    scores = np.where(exclude, -np.inf, similarities(X, Q, similarity, mask))
+    return entmax(beta * (scores - scores.max(axis=-1, keepdims=True)), alpha)
+
+
+def hopfield_step(X, Q, beta, **mode):
     mean = np.mean(X, axis=0, dtype=np.float64)
-    return mean + hopfield_weights(X, Q, beta) @ (X - mean)
+    states = mean + hopfield_weights(X, Q, beta, **mode) @ (X - mean)
+    return np.where(mode.get("mask", False), Q, states)
 
 
-def hopfield_iterate(X, Q, beta, updates):
+def hopfield_iterate(X, Q, beta, updates, **mode):
     states = f64(Q)
     for _ in range(updates):
-        states.append(hopfield_step(X, states[-1], beta))
+        states.append(hopfield_step(X, states[-1], beta, **mode))
     return np.array(states)
 
 
-def hopfield_energy(X, Q, beta):
+def hopfield_energy(X, Q, beta, alpha=1, similarity="dot", mask=None, exclude=False):
     X, Q = f64(X, Q)
-    return (
-        (np.log(len(X)) - logsumexp(beta * Q @ X.T, axis=-1)) / beta
-        + 0.5 * np.sum(Q**2, axis=-1)
-        + 0.5 * np.sum(X**2, axis=-1).max()
-    )
+    scores = Q @ X.T if similarity == "dot" else similarities(X, Q, similarity, mask)
+    allowed, squares = ~np.broadcast_to(exclude, scores.shape), np.sum(X**2, axis=-1)
+    constant = {
+        "dot": (np.sum(Q**2, axis=-1) + (squares * allowed).max(axis=-1)) / 2,
+        "cosine": 1,
+        "euclidean": 0,
+    }[similarity]
+    if alpha == 1:
+        mass = allowed * (np.sqrt(squares) if similarity == "cosine" else 1)
+        prior = mass / mass.sum(axis=-1, keepdims=True)
+        return constant - logsumexp(np.where(allowed, beta * scores, -np.inf), -1, prior) / beta
+    p = hopfield_weights(X, Q, beta, alpha, similarity, mask, exclude)
+    unevenness = np.sum(p**alpha, axis=-1) - allowed.sum(axis=-1) ** (1.0 - alpha)
+    return constant - np.sum(p * scores, axis=-1) + unevenness / (beta * alpha * (alpha - 1))
 
 
 def activation(kind, u, lam, nonneg=False):

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 
 import pylca
 import pylca.dask
-from tests.support import assert_certified, assert_close, problem
+from tests.support import assert_certified, assert_close, noisy_memory, problem
 
 
 @pytest.fixture(scope="module")
@@ -176,3 +176,68 @@ def test_a_worker_may_be_killed_with_its_shards(client, rng, monkeypatch):
     monkeypatch.setattr(sharded, "scan", fatal_scan)
     assert_certified(Phi, Y, lam, pylca.LCA(sharded, lam).solve(Y))
     assert not victims
+
+
+def assert_same_retrieval(result, expected):
+    assert np.array_equal(result.index, expected.index)
+    assert np.array_equal(result.iterations, expected.iterations)
+    for name in "states", "energy", "weight", "entropy":
+        np.testing.assert_allclose(getattr(result, name), getattr(expected, name), atol=1e-8)
+    np.testing.assert_allclose(result.history["energy"], expected.history["energy"], atol=1e-8)
+
+
+def test_queries_spread_over_workers(client, rng):
+    X, Q = noisy_memory(rng, 80, 12, 25, float)
+    memory = pylca.Hopfield(X, 0.4, alpha=1.5, values=np.arange(80))
+    options = {"mask": rng.random(Q.shape) < 0.8, "exclude": np.arange(25)[:, None]}
+    lazy_options = {name: da.from_array(value, 10) for name, value in options.items()}
+    queries, expected = da.from_array(Q, (7, 5)), memory.retrieve(Q, record="energy", **options)
+    for name in "step", "energy", "associate":
+        lazy = getattr(pylca.dask, name)(memory, queries, **lazy_options)
+        assert_close(lazy.compute(), getattr(memory, name)(Q, **options))
+    assert_close(
+        pylca.dask.step(memory, queries, exclude=[3]).compute(), memory.step(Q, exclude=[3])
+    )
+    lazy = pylca.dask.retrieve(memory, queries, record="energy", **options)
+    memory.add(100 * X, np.arange(80))
+    assert np.array_equal(lazy.index.compute(), expected.index)
+    assert_same_retrieval(lazy.compute(), expected)
+    with pytest.warns(pylca.ConvergenceWarning, match="25 of 25"):
+        pylca.dask.retrieve(memory, queries, max_iter=1).compute()
+    Q[15] = np.nan
+    with pytest.raises(ValueError, match="row 1, in the chunk that starts at row 14"):
+        pylca.dask.step(memory, da.from_array(Q, 7)).compute()
+
+
+def test_patterns_sharded_over_workers(client, rng, similarity):
+    X, Q = noisy_memory(rng, 90, 12, 6, float)
+    mode = {"similarity": similarity, "values": rng.random((90, 2))}
+    beta = 20 if similarity == "cosine" else 2
+    memory = pylca.Hopfield(X, beta, **mode)
+    sharded = pylca.dask.ShardedHopfield(da.from_array(X, (40, 5)), beta, **mode)
+    exclude = rng.random((6, 90)) < 0.3
+    exclude[0, :40] = exclude[:, 80:] = True
+    for options in (
+        {},
+        {"mask": rng.random(Q.shape) < 0.8, "exclude": exclude},
+        {"exclude": range(50)},
+    ):
+        for name in "step", "energy", "associate":
+            for other in 1e-12, beta, 1e300:
+                results = (getattr(m, name)(Q, beta=other, **options) for m in (sharded, memory))
+                assert_close(*results, 1000)
+        assert_same_retrieval(
+            *(m.retrieve(Q, record="energy", tol=1e-3, **options) for m in (sharded, memory))
+        )
+    assert sharded.step(Q[0]).shape == (12,)
+    assert sharded.retrieve(Q[:0]).energy.shape == (0,)
+
+
+def test_sharded_patterns_around_an_offset_outlive_a_worker(client, rng):
+    X, Q = (a - a.mean(axis=1, keepdims=True) + 1000 for a in noisy_memory(rng, 300, 64, 9, "f4"))
+    client.wait_for_workers(2)
+    sharded = pylca.dask.ShardedHopfield(da.from_array(X, 100), 0.7)
+    assert_close(sharded.step(Q, beta=0.1), pylca.Hopfield(X, 0.1).step(Q), 4)
+    shard = sharded._contents.engine._shards[0]
+    os.kill(client.run(os.getpid)[client.who_has(shard)[shard.key][0]], signal.SIGKILL)
+    assert np.array_equal(sharded.retrieve(Q).states, X[:9])

@@ -57,3 +57,11 @@ def test_compressed_sensing(run):
     assert active > 5000
     assert gap <= 1e-4
     assert sparse > linear + 1
+
+
+def test_hopfield_digits(run):
+    lines = [numbers(line) for line in run("hopfield_digits")]
+    (filled,), (clamped,), (distance,) = lines[:3]
+    assert filled < clamped < distance == 100
+    assert min(accuracy for _, accuracy in lines[3:6]) > 90
+    assert (lines[6][1:], lines[-1][1:]) == ([1, 500], [500, 1])

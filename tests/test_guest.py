@@ -81,6 +81,8 @@ def long_calls():
         "simulate elsewhere": lambda: net.simulate(Y[:2] * [[0], [1]], 10**12, dt=1e-9, tol=0),
         "step": lambda: pylca.Hopfield(X, 1).step(X),
         "energy": lambda: pylca.Hopfield(X, 1).energy(X),
+        "entmax": lambda: pylca.Hopfield(X, 1e-9, alpha=1.5).step(X),
+        "top": lambda: pylca.Hopfield(X, 100).weights(np.vstack([X, X]), 3),
         "retrieve": lambda: pylca.Hopfield([[1.0], [-1.0]], 1).retrieve(
             [1.0], tol=0, max_iter=10**12
         ),

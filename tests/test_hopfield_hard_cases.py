@@ -128,3 +128,74 @@ def test_a_nan_query_is_named(data):
 def test_raw_digits_go_to_their_best_match(mnist, dtype):
     result = pylca.Hopfield(mnist, 1, dtype=dtype).retrieve(mnist[:40])
     assert_close(result.states, reference.hopfield_iterate(mnist, mnist[:40], 1, 12)[-1])
+
+
+def test_every_pattern_excluded_is_named(data):
+    X, Q = data
+    exclude = np.zeros((len(Q), len(X)), bool)
+    exclude[1] = True
+    with pytest.raises(ValueError, match="exclude leaves no pattern for row 1"):
+        pylca.Hopfield(X, 1).retrieve(Q, exclude=exclude)
+
+
+@pytest.mark.parametrize("beta", [0.15, 5])
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_excluded_patterns_are_as_if_not_stored(data, dtype, alpha, beta, scale):
+    X, Q = data
+    X[:600] *= dtype(scale)
+    whole, rest = (pylca.Hopfield(rows, beta, alpha=alpha) for rows in (X, X[600:]))
+    result, expected = whole.retrieve(Q, exclude=range(600), tol=1e-3), rest.retrieve(Q, tol=1e-3)
+    assert np.array_equal(result.iterations, expected.iterations)
+    assert np.array_equal(result.index, expected.index + 600)
+    assert_close(result.states, expected.states, 10_000)
+    assert_close(whole.energy(Q, exclude=range(600)), rest.energy(Q), dtype=dtype)
+
+
+@pytest.mark.parametrize("top", [None, 960])
+def test_weights_of_huge_scores_sum_to_one(data, dtype, alpha, top):
+    X, Q = data
+    X[1::2] = X[::2]
+    weights = pylca.Hopfield(1000 * X, 1, alpha=alpha).weights(1000 * Q, top)
+    assert_close(weights.sum(axis=1), np.ones(len(Q)), 2)
+    assert_close(weights.max(), 0.5, 2)
+
+
+@pytest.mark.parametrize("beta", [1e-6, 1e-20, 1e-300])
+@pytest.mark.parametrize("alpha", [1.5, 2])
+def test_sparse_energy_at_a_tiny_beta(data, dtype, alpha, beta):
+    X, Q = reference.f64(*data)
+    scores = Q @ X.T
+    # To first order in β, while every pattern has weight.
+    mean = scores.mean(axis=1) + beta * len(X) ** (alpha - 1) * scores.var(axis=1) / 2
+    expected = np.sum(Q**2, axis=1) / 2 + np.sum(X**2, axis=1).max() / 2 - mean
+    energy = pylca.Hopfield(data[0], beta, alpha=alpha).energy(data[1])
+    np.testing.assert_allclose(energy, expected, rtol=1e-6 if dtype == np.float32 else 1e-8)
+
+
+@pytest.mark.parametrize("beta", [1e30, 1e308])
+def test_every_mode_at_a_huge_beta_and_any_scale(data, dtype, alpha, similarity, beta):
+    for scale in 1e-10, 1, 1e30:
+        X, Q = (array * dtype(scale) for array in data)
+        result = pylca.Hopfield(X, beta, alpha=alpha, similarity=similarity).retrieve(Q)
+        assert np.array_equal(result.states, X[: len(Q)])
+        assert np.isfinite(result.energy).all()
+
+
+def test_distances_around_a_large_offset(data, alpha):
+    X, Q = (array + 1000 for array in data)
+    mode = {"alpha": alpha, "similarity": "euclidean"}
+    memory = pylca.Hopfield(X, 0.05, **mode)
+    assert_close(memory.step(Q), reference.hopfield_step(X, Q, 0.05, **mode), 4)
+    assert_close(memory.energy(Q), reference.hopfield_energy(X, Q, 0.05, **mode), dtype=X.dtype)
+
+
+def test_a_faint_weight_on_a_long_pattern_is_kept(data, dtype):
+    X, Q = data
+    X[:, 0] = Q[:, 0] = 0
+    X[500] = 0.5 * X[0]
+    X[500, 0] = 1e9
+    state = pylca.Hopfield(X, 1).step(Q)[0]
+    np.testing.assert_allclose(
+        state[0], 1e9 * reference.hopfield_weights(X, Q, 1)[0, 500], rtol=1e-4
+    )
+    assert state[0] > 1e-9

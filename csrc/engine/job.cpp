@@ -40,10 +40,28 @@ void prepare_for_fork() {}
 static int team_size(int, Index, double) { return 1; }
 #endif
 
+// The smallest calls would notice malloc, so a thread keeps its last job's memory if that is small.
+static thread_local struct {
+  Buffer<char> workspace, scratch;
+} spare;
+
+Job::Job(int threads, Monitor monitor) : threads_(threads), monitor_(std::move(monitor)) {
+  auto& own = spare;
+  std::swap(own.workspace, leader_.workspace_), std::swap(own.scratch, leader_.scratch_);
+}
+
+Job::~Job() {
+  if (leader_.workspace_.size() + leader_.scratch_.size() > 1 << 16) return;
+  auto& own = spare;
+  std::swap(own.workspace, leader_.workspace_), std::swap(own.scratch, leader_.scratch_);
+}
+
 bool Worker::cancelled(double done) {
   if (leads_) job_->poll(done);
-  return job_->cancelled_.load(std::memory_order_relaxed);
+  return was_cancelled();
 }
+
+bool Worker::was_cancelled() const { return job_->cancelled_.load(std::memory_order_relaxed); }
 
 void Worker::fail() noexcept { job_->fail(); }
 
@@ -107,7 +125,7 @@ void Job::poll(double done_of_task) noexcept {
   if (first) return;
   const FloatMode mode(Subnormals::keep);
   try {
-    monitor_(from_ + (to_ - from_) * (double(finished_) + done_of_task) / double(tasks_));
+    monitor_(span_.at((double(finished_) + done_of_task) / double(tasks_)));
   } catch (...) {
     fail();
   }

@@ -34,6 +34,9 @@ class Worker {
   // True if the task should be abandoned. `done` is the fraction of it that is finished.
   bool cancelled(double done = 0);
 
+  // The same, without looking for a new reason.
+  bool was_cancelled() const;
+
   // Cancels the job with the exception that is being handled.
   void fail() noexcept;
 
@@ -58,7 +61,8 @@ class Job {
   using Monitor = std::function<void(double)>;
 
   // 0 threads means OpenMP's current default.
-  Job(int threads, Monitor monitor) : threads_(threads), monitor_(std::move(monitor)) {}
+  Job(int threads, Monitor monitor);
+  ~Job();
 
   // For work within one of another job's tasks. It gets threads only if that job is using just one.
   explicit Job(Worker& outer)
@@ -67,7 +71,16 @@ class Job {
         }) {}
 
   // The range of the overall progress that the next runs cover.
-  void set_span(double from, double to) { from_ = from, to_ = to; }
+  struct Span {
+    double from, to;
+
+    double at(double part) const { return from + (to - from) * part; }
+  };
+  Span span() const { return span_; }
+  void set_span(double from, double to) { span_ = {from, to}; }
+
+  // For the workspace of a kernel that is too brief to be a task.
+  Worker& leader() { return leader_; }
 
   // Calls body(worker, task) for each task. `work` is their total in multiply-adds, roughly.
   // Rethrows the first exception of a task or of the monitor.
@@ -99,7 +112,7 @@ class Job {
 
   int threads_;
   Monitor monitor_;
-  double from_ = 0, to_ = 1;
+  Span span_{0, 1};
   Clock::time_point next_poll_{};
   Worker leader_;
   std::vector<Worker> helpers_;

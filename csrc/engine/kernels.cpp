@@ -2,9 +2,11 @@
 #include "engine/kernels.hpp"
 
 #include "activation/apply.hpp"
-#include "hopfield/merge.hpp"
-#include "hopfield/survey.hpp"
-#include "hopfield/update.hpp"
+#include "hopfield/cut.hpp"
+#include "hopfield/estimate.hpp"
+#include "hopfield/select.hpp"
+#include "hopfield/softmax.hpp"
+#include "hopfield/states.hpp"
 #include "lca/evaluate.hpp"
 #include "lca/relax/batch.hpp"
 #include "lca/simulate.hpp"
@@ -40,12 +42,21 @@ constexpr Kernels<T> kTable = {
     .drive = drive<T>,
     .reconstruct = reconstruct<T>,
     .fixed_point_states = fixed_point_states<T>,
-    .update = update<T>,
-    .survey = survey<T>,
+    .stage = stage<T>,
+    .exact_dot = exact_dot<T>,
+    .mix = mix<T>,
+    .fold_softmax = fold_softmax<T>,
     .merge = merge<T>,
+    .is_steep = is_steep<T>,
+    .estimate = estimate<T>,
+    .cut = cut<T>,
+    .select = select<T>,
+    .weigh_list = weigh_list<T>,
     .write_states = write_states<T>,
+    .write_means = write_means<T>,
+    .write_weights = write_weights<T>,
     .write_readings = write_readings<T>,
-    .reach_of = reach_of<T>,
+    .complete_reading = complete_reading<T>,
 };
 
 // Constant-initialised: no code of this instruction set runs until it is chosen.

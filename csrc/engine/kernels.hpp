@@ -37,14 +37,26 @@ struct Kernels {
   Index (*fixed_point_states)(const DictionaryView<T>&, const Penalty&, Rows<const T> signals,
                               Rows<const bool> mask, const CodeRows<T>&, Rows<T> out, Workspace);
 
-  using Pass = Index (*)(const MemoryView<T>&, const Queries<T>&, Index first, Index last,
-                         const Parts<T>&, Workspace);
-  Pass update, survey;
+  void (*stage)(const Table<T>&, Index first, Rows<T> out);
+  double (*exact_dot)(const T* x, const T* y, Index length);
+  Index (*mix)(const Table<T>&, const SparseVector<T>* weights, Rows<T> sums, Interrupt, Workspace);
+  Index (*fold_softmax)(const MemoryView<T>&, const Queries<T>&, Index first, Index last,
+                        const Parts<T>&, Workspace);
   void (*merge)(const Parts<T>&, const Parts<T>& more, Index queries);
-  void (*write_states)(const MemoryView<T>&, const Queries<T>&, const Parts<T>&, T* states, T* lows,
-                       double* moved);
+  Index (*is_steep)(const MemoryView<T>&, const Queries<T>&, Goal, bool& steep, Workspace);
+  Index (*estimate)(const MemoryView<T>&, const Queries<T>&, Index first, Index last,
+                    const Levels<T>&, Workspace);
+  Index (*cut)(const MemoryView<T>&, const Queries<T>&, Goal, bool stale, const Levels<T>&,
+               Workspace);
+  Index (*select)(const MemoryView<T>&, const Queries<T>&, const Levels<T>&, Candidates<T>* lists,
+                  Interrupt, Workspace);
+  Index (*weigh_list)(const MemoryView<T>&, const Queries<T>&, Index i, Goal, bool survey,
+                      Candidates<T>&, Reading&, Workspace);
+  void (*write_states)(const Queries<T>&, const Parts<T>&, T* states, T* lows, T* moved);
+  void (*write_means)(const Queries<T>&, const Parts<T>&, T* means);
+  void (*write_weights)(const Softmax&, Index count, T* scores);
   void (*write_readings)(const MemoryView<T>&, const Queries<T>&, const Parts<T>&, Reading*);
-  double (*reach_of)(const T* offset, const T* centre, Index length);
+  void (*complete_reading)(const MemoryView<T>&, const Queries<T>&, Index i, Reading&);
 };
 
 struct ActivationKernels {

@@ -1,4 +1,4 @@
-// Brings queries into the memory's own frame.
+// Brings a query into the memory's own frame.
 #pragma once
 
 #include "hopfield/types.hpp"
@@ -7,57 +7,70 @@
 
 namespace pylca::PYLCA_ISA {
 
-// A query's score for pattern i is offsets[i]·vector + anchor·biases[i], up to a constant and a
-// power of two. Scores are then near 1, and β enters only after the top score is taken out.
+// Below every score but that of an excluded pattern, which is −∞.
+template <class T>
+inline constexpr T kNoScore = -Traits<T>::kHuge;
+
+// Scores are those of MemoryView, which are true up to a constant and a factor. They are then near
+// 1, and β enters only after the top score is taken out.
 template <class T>
 struct Probe {
   T anchor;
   T gain;
+  T norm;  // of its vector
   double score_unit;
 };
+
+// No score is larger in magnitude.
+template <class T>
+T score_bound(const MemoryView<T>& memory, const Probe<T>& probe) {
+  return probe.norm * memory.longest + probe.anchor * memory.largest_bias;
+}
+
+// vector −= unit · centre, with the digits that the state could not hold.
+template <class T>
+PYLCA_INLINE void subtract_centre(const Table<T>& patterns, T unit, const T* low, T* vector) {
+  for (Index k = 0; k < patterns.length; ++k) vector[k] -= unit * patterns.centre[k];
+  for (Index k = 0; low && k < patterns.length; ++k) vector[k] += unit * low[k];
+}
 
 // Writes query i to `vector`, zero-padded.
 template <class T>
 Probe<T> make_probe(const MemoryView<T>& memory, const Queries<T>& queries, Index i, T* vector) {
-  const Index length = memory.offsets.length, at = queries.row(i) * length;
-  const int exponent = copy_normalised(vector, queries.data + at, length);
+  const Table<T>& patterns = memory.patterns;
+  const Index length = patterns.length, at = queries.row(i) * length;
+  const T *query = queries.data + at, *low = queries.low ? queries.low + at : nullptr;
+  int exponent = copy_normalised(vector, query, length);
   T anchor = 0;
-  if (memory.centre && memory.exponent - exponent < 32) {
+  if (memory.similarity == Similarity::euclidean) {
+    if (exponent < patterns.exponent) {
+      exponent = patterns.exponent;
+      copy_padded(vector, query, length, power_of_two<T>(-exponent));
+    }
+    anchor = T(Rescale(patterns.exponent - exponent)(1.0));
+    if (patterns.centre) subtract_centre(patterns, anchor, low, vector);
+    if (const bool* observed = queries.observed(i)) {
+      for (Index k = 0; k < length; ++k) vector[k] = observed[k] ? vector[k] : 0;
+    }
+  } else if (patterns.centre && patterns.exponent - exponent < 32) {
     // A query that is nearer the origin than the centre is more exact as it stands.
-    const T unit = T(Rescale(memory.exponent - exponent)(1.0));
-    const T from_centre = sum_over<T>(
-        length, [&](Index k) { return square(load(vector + k) - unit * load(memory.centre + k)); });
+    const T unit = T(Rescale(patterns.exponent - exponent)(1.0));
+    const T from_centre = sum_over<T>(length, [&](Index k) {
+      return square(load(vector + k) - unit * load(patterns.centre + k));
+    });
     if (from_centre < dot(vector, vector, length)) {
-      anchor = unit;
-      for (Index k = 0; k < length; ++k) vector[k] -= unit * memory.centre[k];
-      if (queries.low) {
-        for (Index k = 0; k < length; ++k) vector[k] += unit * queries.low[at + k];
-      }
+      subtract_centre(patterns, anchor = unit, low, vector);
     }
   }
+  const T norm = T(__builtin_sqrt(dot(vector, vector, length)));
+  const bool cosine = memory.similarity == Similarity::cosine;
+  const Rescale rescale(cosine ? 0 : exponent + patterns.exponent);
+  const auto true_score = [=](double x) { return cosine && norm > 0 ? x / norm : rescale(x); };
   // Below the least gain every weight is 1 to rounding, and the energy is linear in the scores.
-  constexpr double kLeastGain = sizeof(T) == 4 ? 0x1p-60 : 0x1p-500;
-  const Rescale true_score(exponent + memory.exponent);
+  constexpr double kLeastGain = sizeof(T) == 4 ? 0x1p-72 : 0x1p-400;
   const double gain = true_score(queries.beta) / kLn2;
-  return {anchor, T(clamp<double>(gain, kLeastGain, Traits<T>::kHuge)),
+  return {anchor, T(clamp<double>(gain, kLeastGain, Traits<T>::kHuge)), norm,
           gain < kLeastGain ? true_score(1 / kLeastGain) : kLn2 / queries.beta};
-}
-
-// Adds the biases to the scores of `count` patterns from `first`, sets the rest of the last vector
-// to −∞, and returns the top score of each lane.
-template <class T>
-PYLCA_INLINE Vec<T> finish_scores(const MemoryView<T>& memory, Index first, Index count, T anchor,
-                                  T* scores) {
-  const Vec<T> none = splat(T(-kInfinity));
-  Vec<T> top = none;
-  for (Index i = 0; i < count; i += kLanes<T>) {
-    Vec<T> score = load(scores + i);
-    if (anchor != 0) score += anchor * load(memory.biases + first + i);
-    if (i + kLanes<T> > count) score = lane_numbers<T>() < T(count - i) ? score : none;
-    store(scores + i, score);
-    top = max(top, score);
-  }
-  return top;
 }
 
 }  // namespace pylca::PYLCA_ISA

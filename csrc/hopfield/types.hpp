@@ -5,55 +5,139 @@
 
 namespace pylca {
 
-// Pattern i is 2^exponent · (centre + offsets[i]). Softmax ignores what all scores share, so
-// taking out a large common part keeps the digits that tell the patterns apart.
+enum class Similarity { dot, cosine, euclidean };
+
+// α = 1, 1.5 and 2.
+enum class Weighting { softmax, entmax, sparsemax };
+
+// "Offsets" are the rows that `patterns` gives: in stored units, less the centre. Weights ignore
+// what all scores share, so taking out a large common part keeps the digits that matter.
+// A query's score is scales[i] · offsets[i]·vector + anchor · biases[i]; see Probe.
 template <class T>
 struct MemoryView {
-  Rows<const T> offsets;  // readable and finite to the padding of each row
-  const T* centre;        // zero-padded; null if it is 0
-  const T* biases;        // offsets[i]·centre less the largest of these; padded; null likewise
-  double reach;           // max ‖centre + offsets[i]‖² − ‖centre‖²
-  int exponent;
+  Table<T> patterns;
+  Similarity similarity;
+  Weighting weighting;
+  const T* biases;  // padded; null if they are 0
+  const T* scales;  // padded; null if they are 1
+  T longest;        // max scales[i] · ‖offsets[i]‖
+  T largest_bias;   // in magnitude
+
+  // An 8-bit copy of scales[i] · offsets[i], unless `steps` is null.
+  Rows<const Pair> shadow;
+  const T* steps;
+  T shadow_error;  // of a product with it, per unit of the other vector's norm
+
+  // For the energy.
+  const double* reaches;  // ‖centre + offsets[i]‖² − ‖centre‖²
+  Index farthest;         // where that is largest
+  double mass;            // Σ 1/scales[i]
 };
 
-// Query i is row rows[first + i] of `data`, or row first + i if there is no list.
+// Query i is row rows[first + i] of each array, or row first + i if there is no list.
 template <class T>
 struct Queries {
   const T* data;
-  const T* low;  // what rounding took from each entry of `data`, in stored units; may be null
-  const Index* rows;
   Index first, count;
   double beta;
+  Rows<const bool> mask = {};  // the entries that were observed; its data may be null
+  // The patterns that each query may not use, ascending, as compressed rows; or one row for all.
+  const int64_t* excluded_starts = nullptr;
+  const int32_t* excluded_index = nullptr;
+  bool shares_excluded = false;
+  const Index* rows = nullptr;
+  const T* low = nullptr;          // what rounding took from each entry of `data`, in stored units
+  const int32_t* seeds = nullptr;  // patterns that are likely to score near the top
 
   PYLCA_INLINE Index row(Index i) const { return rows ? rows[first + i] : first + i; }
+  PYLCA_INLINE const bool* observed(Index i) const { return mask.data ? mask[row(i)] : nullptr; }
+  PYLCA_INLINE bool own_exclusions() const { return excluded_starts && !shares_excluded; }
+  PYLCA_INLINE SparseVector<T> excluded(Index i) const {
+    if (!excluded_starts) return {};
+    const int64_t* start = excluded_starts + (shares_excluded ? 0 : row(i));
+    return {excluded_index + start[0], nullptr, Index(start[1] - start[0])};
+  }
   PYLCA_INLINE Queries slice(Index from, Index queries) const {
-    return {data, low, rows, first + from, queries, beta};
+    Queries part = *this;
+    part.first += from, part.count = queries;
+    return part;
   }
 };
+
+// Calls visit(n) for each pattern that is not excluded.
+template <class T, class Visit>
+PYLCA_INLINE void for_allowed(Index patterns, SparseVector<T> excluded, Visit visit) {
+  for (Index at = 0, n = 0; at <= excluded.count; ++at, ++n) {
+    const Index end = at < excluded.count ? excluded.index[at] : patterns;
+    for (; n < end; ++n) visit(n);
+  }
+}
 
 // One query's softmax over some of the patterns, with weights 2^z, z = gain · (score − top).
 struct Softmax {
   double gain, top;
-  double total;  // Σ 2^z
-  // Only in a survey:
-  double deficit;  // Σ (2^z − 1), which keeps its digits when all z are near 0
-  double moment;   // Σ z·2^z
-  double count;
   double score_unit;  // the true score per unit of z
   Index best;
+  double total;  // Σ 2^z
+  // Only in a survey, with m = 1/scales[i]:
+  double moment;    // Σ z·2^z
+  double mass;      // Σ m
+  double weighted;  // Σ m·2^z
+  double deficit;   // Σ m·(2^z − 1), which keeps its digits when all z are near 0
 };
 
-// Softmax parts for a group of queries, and in an update their weighted sums of the offsets.
+// Softmax parts for a group of queries. Without a payload the pass is a survey.
 template <class T>
 struct Parts {
   Softmax* softmax;
-  Rows<T> sums;  // padded; of length 0 in a survey
+  const Table<T>* payload;  // the patterns or their values
+  Rows<T> sums;             // of its rows, weighted; padded
+  Rows<T> scores;           // if it has data it gets every score, by row of the batch
 };
 
-// What a state retrieves.
+// The scores of one query, rounded to a byte each.
+inline constexpr int kHighestLevel = 126, kExcludedLevel = -128;
+
+// What is known about one row of levels.
+struct Sighting {
+  double unit;    // the score of one level
+  double error;   // no score is further from its level's
+  double anchor;  // of the probe
+  int cut;        // no pattern below this level matters
+  Index count;    // of the patterns that reach the cut
+};
+
+// Those of a window of the batch: its row r has place r − first.
+template <class T>
+struct Levels {
+  Rows<int8_t> rows;  // each is padded to a cache line; without data, every pattern matters
+  Sighting* sightings;
+  Rows<T> vectors;  // the probes that gave them; padded; its data may be null
+  Index first;
+};
+
+// Which patterns matter: the best `top`, or with top = 0 those that have weight.
+struct Goal {
+  Index top;
+  int contrast;  // of the rows that the weights will multiply
+};
+
+// The patterns that may matter to one query, by ascending index. `score` is padded.
+template <class T>
+struct Candidates {
+  int32_t* index;
+  T* score;
+  Index count;
+  double gain, score_unit;
+};
+
+// What a state retrieves. The last three let readings of separate memories be joined.
 struct Reading {
   double energy, weight, entropy;
   int64_t index;
+  double score;    // of that pattern, up to a term that depends on the state alone
+  double mass;     // of the patterns that the state may use
+  double ceiling;  // the constant ½M² in its energy
 };
 
 }  // namespace pylca

@@ -97,6 +97,12 @@ PYLCA_INLINE double sum_exactly(Index count, Term term) {
   return sum;
 }
 
+// In float64. Needs no padding.
+template <class T>
+[[gnu::noinline]] double exact_dot(const T* x, const T* y, Index count) {
+  return sum_exactly(count, [=](Index k, auto read) { return read(x + k) * read(y + k); });
+}
+
 template <class T>
 PYLCA_INLINE T dot(const T* x, const T* y, Index count) {
   return sum_over<T>(count, [=](Index i) { return load(x + i) * load(y + i); });
@@ -105,6 +111,20 @@ PYLCA_INLINE T dot(const T* x, const T* y, Index count) {
 template <class T>
 PYLCA_INLINE T squared_distance(const T* x, const T* y, Index count) {
   return sum_over<T>(count, [=](Index i) { return square(load(x + i) - load(y + i)); });
+}
+
+// The first place in an ascending list whose entry is at least `value`, or its end.
+inline Index first_at_least(const int32_t* list, Index count, Index value) {
+  Index low = 0;
+  while (low < count) {
+    const Index middle = (low + count) / 2;
+    if (list[middle] < value) {
+      low = middle + 1;
+    } else {
+      count = middle;
+    }
+  }
+  return low;
 }
 
 // Removes x[at] from the first `count` entries, leaving a zero behind them.

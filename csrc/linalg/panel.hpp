@@ -58,24 +58,24 @@ PYLCA_HOT void unpack(const T* panel, Rows<T> vectors) {
 }
 
 // For Height rows i from `first`, and each vector v of the panel: finish(first, v, column), where
-// column[i] = Σ_k a[(first + i)·across + k·along] · panel[k][v].
-template <int Height, class T, class Finish>
+// column[i] = Σ_k a[(first + i)·across + k·along] · panel[k][v]. Panel rows are `pitch` apart.
+template <int Height, int Vectors, class T, class Finish>
 PYLCA_INLINE void tile(const T* a, Index across, Index along, Index first, const T* panel,
-                       Index depth, Finish& finish) {
+                       Index pitch, Index depth, Finish& finish) {
   Vec<T> lefts[Height] = {}, rights[Height] = {};
   a += first * across;
   PYLCA_UNROLL_BY(4)
-  for (Index k = 0; k < depth; ++k, a += along, panel += kPanel<T>) {
-    const Vec<T> left = load(panel), right = load(panel + kLanes<T>);
+  for (Index k = 0; k < depth; ++k, a += along, panel += pitch) {
+    const Vec<T> left = load(panel), right = load(panel + (Vectors - 1) * kLanes<T>);
     PYLCA_UNROLL
     for (int i = 0; i < Height; ++i) {
       const Vec<T> factor = splat(a[i * across]);
       add_product(lefts[i], factor, left);
-      add_product(rights[i], factor, right);
+      if constexpr (Vectors == 2) add_product(rights[i], factor, right);
     }
   }
   finish(first, 0, lefts);
-  finish(first, 1, rights);
+  if constexpr (Vectors == 2) finish(first, 1, rights);
 }
 
 // Stores a tile's column down the rows of a panel.
@@ -85,16 +85,23 @@ PYLCA_INLINE void store_column(T* to, const Vec<T> (&column)[Height]) {
   for (int i = 0; i < Height; ++i) store(to + i * kPanel<T>, column[i]);
 }
 
-template <class T, class Finish>
+template <class T, int Height>
+PYLCA_INLINE void add_column(T* to, Index stride, const Vec<T> (&column)[Height]) {
+  PYLCA_UNROLL
+  for (int i = 0; i < Height; ++i, to += stride) store(to, load(to) + column[i]);
+}
+
+template <int Vectors = kPanelVectors, class T, class Finish>
 PYLCA_INLINE void tiles(const T* a, Index across, Index along, Index height, const T* panel,
-                        Index depth, Finish& finish) {
+                        Index depth, Finish& finish, Index pitch = kPanel<T>) {
   Index i = 0;
   // Eight rows go as 4 + 4: a tile of two is too short to hide the latency of its additions.
   for (; height - i >= 6 && height - i != 8; i += 6) {
-    tile<6>(a, across, along, i, panel, depth, finish);
+    tile<6, Vectors>(a, across, along, i, panel, pitch, depth, finish);
   }
-  for (; height - i >= 4; i += 4) tile<4>(a, across, along, i, panel, depth, finish);
-  for (; i < height; ++i) tile<1>(a, across, along, i, panel, depth, finish);
+  for (; height - i >= 4; i += 4)
+    tile<4, Vectors>(a, across, along, i, panel, pitch, depth, finish);
+  for (; i < height; ++i) tile<1, Vectors>(a, across, along, i, panel, pitch, depth, finish);
 }
 
 // Dot products of each stored row with the vectors in the panel, handed over tile by tile.
@@ -103,17 +110,11 @@ PYLCA_INLINE void correlate_panel(Rows<const T> stored, const T* panel, Finish f
   tiles(stored.data, stored.stride, 1, stored.count, panel, stored.length, finish);
 }
 
-// sums = keep · sums + the stored rows weighted by `weights`; all three are laid out as panels.
+// sums += the stored rows weighted by `weights`; both of those are laid out as panels.
 template <class T>
-PYLCA_HOT void combine_panel(Rows<const T> stored, const T* weights, const T* keep, T* sums) {
+PYLCA_HOT void combine_panel(Rows<const T> stored, const T* weights, T* sums) {
   auto finish = [=](Index k, int v, const auto& column) {
-    T* to = sums + k * kPanel<T> + v * kLanes<T>;
-    const Vec<T> kept = load(keep + v * kLanes<T>);
-    PYLCA_UNROLL
-    for (const Vec<T> sum : column) {
-      store(to, kept * load(to) + sum);
-      to += kPanel<T>;
-    }
+    add_column(sums + k * kPanel<T> + v * kLanes<T>, kPanel<T>, column);
   };
   tiles(stored.data, 1, stored.stride, stored.length, weights, stored.count, finish);
 }

@@ -91,9 +91,7 @@ class Combiner {
 
  private:
   void tiled(Rows<const T> stored, const SparseVector<T>* weights, Rows<T> out) const {
-    T keep[kPanel<T>];
     Index next[kPanel<T>] = {};
-    fill<T>(keep, kPanel<T>, 1);
     clear(sums_, out.length * kPanel<T>);
     for (Index first = 0; first < stored.count; first += kBlockRows) {
       clear(weights_, kBlockRows * kPanel<T>);
@@ -105,8 +103,7 @@ class Combiner {
         }
         next[i] = entry;
       }
-      combine_panel(stored.slice(first, min(kBlockRows, stored.count - first)), weights_, keep,
-                    sums_);
+      combine_panel(stored.slice(first, min(kBlockRows, stored.count - first)), weights_, sums_);
     }
     unpack(sums_, out);
   }

@@ -42,62 +42,101 @@ PYLCA_INLINE Vec<Pair> even_bytes(Vec<Pair> words) {
 }
 PYLCA_INLINE Vec<Pair> odd_bytes(Vec<Pair> words) { return Vec<Pair>(Vec<int16_t>(words) >> 8); }
 
+// `out` is padded.
 PYLCA_HOT inline void shadow_dots(Rows<const Pair> rows, const Pair* x, Pair* out) {
-  for (Index n = 0; n < rows.count; ++n) {
-    const Pair* row = rows[n];
-    Vec<Pair> even{}, odd{};
-    for (Index j = 0; j < rows.length; j += kLanes<Pair>) {
-      __builtin_prefetch(
-          reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row + j) + 2048));
-      add_product(even, even_bytes(load(row + j)), load(x + j));
-      add_product(odd, odd_bytes(load(row + j)), load(x + rows.length + j));
+  for (Index first = 0; first < rows.count; first += kLanes<Pair>) {
+    Vec<Pair> sums[kLanes<Pair>];
+    PYLCA_UNROLL
+    for (int lane = 0; lane < kLanes<Pair>; ++lane) {
+      const Pair* row = rows[min(first + lane, rows.count - 1)];
+      Vec<Pair> even{}, odd{};
+      // A cache line at a time.
+      for (Index line = 0; line < rows.length; line += kPad) {
+        __builtin_prefetch(
+            reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row + line) + 2048));
+        PYLCA_UNROLL
+        for (Index j = 0; j < kPad; j += kLanes<Pair>) {
+          add_product(even, even_bytes(load(row + line + j)), load(x + line + j));
+          add_product(odd, odd_bytes(load(row + line + j)), load(x + rows.length + line + j));
+        }
+      }
+      sums[lane] = even + odd;
     }
-    out[n] = sum_lanes(even + odd);
+    store(out + first, sum_each(sums));
   }
 }
 
-// out[i][n] ≈ vectors[i] · row n, to within that row's error times the norm of the vector.
-// `steps` are the rows' own.
+// Products of vectors with rows, each to within that row's error times the norm of the vector.
+template <class T>
+class Screener {
+ public:
+  Screener(Arena& arena, Index vectors, Index length)
+      : words_(shadow_length(length) / 4),
+        tiled_(fills_panel<Pair>(vectors)),
+        whole_(arena.take<T>(4 * words_)),
+        units_(arena.take<T>(vectors)),
+        coarse_(arena.take_rows<Pair>(vectors, 2 * words_)),
+        widened_(arena.take_rows<Pair>(tiled_ ? kBlockRows : 0, 2 * words_)),
+        products_(arena.take_rows<Pair>(vectors, tiled_ ? kBlockRows : 4 * kBlockRows)),
+        correlator_(arena, vectors, 2 * words_) {}
+
+  void prepare(Rows<const T> vectors) const {
+    T* whole = whole_;
+    for (Index i = 0; i < vectors.count; ++i) {
+      clear(whole, 4 * words_), copy_padded(whole, vectors[i], vectors.length);
+      const double norm = __builtin_sqrt(
+          sum_exactly(4 * words_, [=](Index k, auto read) { return square(read(whole + k)); }));
+      coarsen<T>(whole, 4 * words_, norm, coarse_[i]);
+      units_[i] = T(norm / kCoarseNorm);
+    }
+    if (tiled_) correlator_.prepare(coarse_.view());
+  }
+
+  // Calls use(i, first, count, products, unit) for runs of rows. Vector i · row first + n is about
+  // products[n] · unit · the step of that row. `products` is padded.
+  template <class Use>
+  void apply(Rows<const Pair> shadow, Use use) const {
+    for (Index first = 0, rows; first < shadow.count; first += rows) {
+      rows = min(products_.length, shadow.count - first);
+      const Rows<const Pair> block = shadow.slice(first, rows);
+      if (tiled_) correlator_.apply(widen(block), coarse_.view(), products_);
+      for (Index i = 0; i < coarse_.count; ++i) {
+        if (!tiled_) shadow_dots(block, coarse_[i], products_[i]);
+        use(i, first, rows, reinterpret_cast<const int32_t*>(products_[i]), units_[i]);
+      }
+    }
+  }
+
+ private:
+  Rows<const Pair> widen(Rows<const Pair> block) const {
+    const Rows<Pair> to = widened_;
+    for (Index n = 0; n < block.count; ++n) {
+      for (Index j = 0; j < block.length; j += kLanes<Pair>) {
+        store(to[n] + j, even_bytes(load(block[n] + j)));
+        store(to[n] + block.length + j, odd_bytes(load(block[n] + j)));
+      }
+    }
+    return to.slice(0, block.count).view();
+  }
+
+  Index words_;
+  bool tiled_;
+  T *whole_, *units_;
+  Rows<Pair> coarse_, widened_, products_;
+  Correlator<Pair> correlator_;
+};
+
 template <class T>
 Index screen(Rows<const Pair> shadow, const T* steps, Rows<const T> vectors, Rows<T> out,
              Workspace workspace) {
-  const Index words = shadow.length, count = vectors.count, height = 4 * kBlockRows;
-  const bool tiled = fills_panel<Pair>(count);
   Arena arena(workspace);
-  T* whole = arena.take<T>(4 * words);
-  T* units = arena.take<T>(count);
-  const Rows<Pair> coarse = arena.take_rows<Pair>(count, 2 * words);
-  const Rows<Pair> widened = arena.take_rows<Pair>(tiled ? kBlockRows : 0, 2 * words);
-  const Rows<Pair> products = arena.take_rows<Pair>(count, height);
-  const Correlator<Pair> correlator(arena, count, 2 * words);
+  const Screener<T> screener(arena, vectors.count, vectors.length);
   if (arena.missing()) return arena.missing();
-  for (Index i = 0; i < count; ++i) {
-    clear(whole, 4 * words), copy_padded(whole, vectors[i], vectors.length);
-    const double norm = __builtin_sqrt(
-        sum_exactly(4 * words, [=](Index k, auto read) { return square(read(whole + k)); }));
-    coarsen<T>(whole, 4 * words, norm, coarse[i]);
-    units[i] = T(norm / kCoarseNorm);
-  }
-  if (tiled) correlator.prepare(coarse.view());
-  for (Index first = 0, rows; first < shadow.count; first += rows) {
-    rows = min(tiled ? kBlockRows : height, shadow.count - first);
-    const Rows<const Pair> block = shadow.slice(first, rows);
-    if (tiled) {
-      for (Index n = 0; n < rows; ++n) {
-        for (Index j = 0; j < words; j += kLanes<Pair>) {
-          store(widened[n] + j, even_bytes(load(block[n] + j)));
-          store(widened[n] + words + j, odd_bytes(load(block[n] + j)));
-        }
-      }
-      correlator.apply(widened.slice(0, rows).view(), coarse.view(), products);
-    }
-    for (Index i = 0; i < count; ++i) {
-      if (!tiled) shadow_dots(block, coarse[i], products[i]);
-      const Pair* from = products[i];
-      T* __restrict to = out[i] + first, unit = units[i];
-      for (Index n = 0; n < rows; ++n) to[n] = T(int32_t(from[n])) * unit * steps[first + n];
-    }
-  }
+  screener.prepare(vectors);
+  screener.apply(shadow, [=](Index i, Index first, Index count, const int32_t* products, T unit) {
+    T* __restrict to = out[i] + first;
+    for (Index n = 0; n < count; ++n) to[n] = T(products[n]) * unit * steps[first + n];
+  });
   return 0;
 }
 

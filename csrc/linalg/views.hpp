@@ -40,6 +40,18 @@ struct SparseRows {
   }
 };
 
+// A matrix in either order, read as 2^−exponent · entry − centre. It is never written to.
+template <class T>
+struct Table {
+  const T* data;
+  Index count, length;
+  Index across, along;  // the strides from row to row, and within a row
+  Index ready;          // this many rows can be used where they are, padding included
+  const T* centre;      // zero-padded; null if it is 0
+  int exponent;
+  int contrast;  // log2 of its longest row over its shortest that is not 0, from above
+};
+
 // An 8-bit copy of a row has this many entries.
 PYLCA_INLINE constexpr Index shadow_length(Index length) { return round_up(length, 4 * kPad); }
 

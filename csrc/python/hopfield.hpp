@@ -1,89 +1,207 @@
 // Binds Memory and the Hopfield drivers.
 #pragma once
 
-#include "engine/hopfield.hpp"
+#include "engine/hopfield/retrieve.hpp"
 #include "python/arrays.hpp"
 #include "python/call.hpp"
 
 namespace pylca {
 
+// Python owns the rows.
+template <class T>
+struct BoundMemory {
+  Memory<T> memory;
+  py::object patterns = py::none(), values = py::none();
+};
+
 template <class T>
 struct MemoryBinding {
-  using Self = Memory<T>;
+  using Self = BoundMemory<T>;
 
-  static Rows<const T> contiguous_rows(py::handle array, Index length = -1) {
-    const Rows<const T> rows = rows_of<T>(array, -1, length);
-    require(rows.stride > 0);
-    return rows;
+  // `rows` is (array, whether it is followed by finite padding).
+  static Table<T> table_of(const py::tuple& rows) {
+    const py::array array = checked_array<T>(rows[0], 2);
+    const Index count = array.shape(0), length = array.shape(1), size = sizeof(T);
+    const Index across = array.strides(0) / size, along = length > 1 ? array.strides(1) / size : 1;
+    require(count > 0 && length > 0 && count <= INT32_MAX && (along == 1 || across == 1));
+    const Index unsafe = rows[1].cast<bool>() ? 0 : ceil_div(padded(length) - length, length);
+    const Index ready = along == 1 ? std::max<Index>(count - unsafe, 0) : 0;
+    return {
+        static_cast<const T*>(array.data()), count, length, across, along, ready, nullptr, 0, 0};
   }
 
-  static std::unique_ptr<Self> create(py::handle patterns, const py::tuple& run) {
-    const Rows<const T> rows = contiguous_rows(patterns);
-    require(rows.count > 0);
-    std::unique_ptr<Self> self;
-    Call(run).run([&](Job& job) { self = std::make_unique<Self>(job, rows); });
-    return self;
+  static Self extended(const Self& self, const py::tuple& patterns, const py::object& values,
+                       Index capacity, const py::tuple& run) {
+    const Table<T> keys = table_of(patterns);
+    const Table<T> payload = values.is_none() ? Table<T>{} : table_of(values);
+    require(capacity >= keys.count && keys.count > self.memory.count());
+    require(!payload.data || payload.count == keys.count);
+    Self next{self.memory, patterns, values};
+    Call(run).run(
+        [&](Job& job) { next.memory = self.memory.extended(job, keys, payload, capacity); });
+    return next;
   }
 
-  static py::array step(const Self& self, py::handle queries, double beta, const py::tuple& run) {
-    const Rows<const T> rows = contiguous_rows(queries, self.length());
-    const NewRows<T> states(rows.count, rows.length, is_batch(queries));
-    Call(run).run([&](Job& job) {
-      require_finite(job, self.kernels(), rows, "Q");
-      pylca::step(job, self, {rows.data, nullptr, nullptr, 0, rows.count, beta}, states.rows.data);
+  // `request` is pylca._hopfield_inputs.Request: (queries, β, mask, excluded, run).
+  static Queries<T> queries_of(const Self& self, const py::tuple& request) {
+    const Rows<const T> rows = rows_of<T>(request[0], -1, self.memory.length());
+    require(rows.stride > 0 && self.memory.count() > 0);
+    Queries<T> queries{rows.data, 0, rows.count, request[1].cast<double>()};
+    if (!request[2].is_none()) {
+      queries.mask = rows_of<bool>(request[2], -1, rows.length);
+      if (queries.mask.count == 1) queries.mask.stride = 0;
+      require(queries.mask.count == 1 || queries.mask.count == rows.count);
+    }
+    if (!request[3].is_none()) {
+      const py::tuple excluded = request[3];
+      const Index lists = Index(py::len(excluded[0])) - 1;
+      require(lists == 1 || lists == rows.count);
+      queries.excluded_starts = vector_of<int64_t>(excluded[0], lists + 1);
+      queries.excluded_index = vector_of<int32_t>(excluded[1], queries.excluded_starts[lists]);
+      queries.shares_excluded = lists == 1;
+    }
+    return queries;
+  }
+
+  template <class Body>
+  static void answer(const Self& self, const Queries<T>& queries, const py::tuple& request,
+                     Body body) {
+    const Index length = self.memory.length();
+    Call call(request[4]);
+    call.run([&](Job& job) {
+      require_finite(job, self.memory.kernels(), {queries.data, queries.count, length, length},
+                     "Q");
+      body(job, call);
+    });
+  }
+
+  static py::array step(const Self& self, const py::tuple& request) {
+    const Queries<T> queries = queries_of(self, request);
+    const NewRows<T> states(queries.count, self.memory.length(), is_batch(request[0]));
+    answer(self, queries, request, [&](Job& job, Call&) {
+      pylca::step<T>(job, self.memory, queries, states.rows.data, nullptr, nullptr);
     });
     return states.array;
   }
 
-  static py::array read(const Self& self, py::handle queries, double beta, const py::tuple& run) {
-    const Rows<const T> rows = contiguous_rows(queries, self.length());
-    py::array_t<Reading> readings(rows.count);
-    Reading* out = readings.mutable_data();
-    Call(run).run([&](Job& job) {
-      require_finite(job, self.kernels(), rows, "Q");
-      pylca::read(job, self, {rows.data, nullptr, nullptr, 0, rows.count, beta}, out);
+  static py::array associate(const Self& self, const py::tuple& request) {
+    require(!self.values.is_none());
+    const Queries<T> queries = queries_of(self, request);
+    const NewRows<T> means(queries.count, self.memory.values().length, is_batch(request[0]));
+    answer(self, queries, request, [&](Job& job, Call&) {
+      pylca::associate<T>(job, self.memory, queries, means.rows.data, nullptr);
     });
+    return means.array;
+  }
+
+  static py::tuple part(const Self& self, const py::tuple& request, bool of_values) {
+    require(is_softmax(self.memory) && !(of_values && self.values.is_none()));
+    const Queries<T> queries = queries_of(self, request);
+    const Table<T>& payload = of_values ? self.memory.values() : self.memory.view().patterns;
+    const NewRows<double> means(queries.count, payload.length);
+    py::array_t<Reading> readings(queries.count);
+    Reading* out = readings.mutable_data();
+    answer(self, queries, request, [&](Job& job, Call&) {
+      std::vector<T> highs(queries.count * payload.length), lows(highs.size());
+      if (of_values) {
+        pylca::associate<T>(job, self.memory, queries, highs.data(), out);
+      } else {
+        pylca::step<T>(job, self.memory, queries, highs.data(), lows.data(), out);
+      }
+      const double unit = power_of_two<double>(payload.exponent);
+      for (size_t k = 0; k < highs.size(); ++k) means.rows.data[k] = highs[k] + unit * lows[k];
+    });
+    return py::make_tuple(means.array, readings);
+  }
+
+  static py::array read(const Self& self, const py::tuple& request) {
+    const Queries<T> queries = queries_of(self, request);
+    py::array_t<Reading> readings(queries.count);
+    Reading* out = readings.mutable_data();
+    answer(self, queries, request,
+           [&](Job& job, Call&) { pylca::read(job, self.memory, queries, out); });
     return readings;
   }
 
-  static py::tuple retrieve(const Self& self, py::handle queries, double beta, double tol,
-                            Index max_iterations, py::handle observe, const py::tuple& run) {
-    const Rows<const T> rows = contiguous_rows(queries, self.length());
-    const NewRows<T> states(rows.count, rows.length);
-    py::array_t<int64_t> iterations(rows.count);
-    py::array_t<bool> converged(rows.count);
-    int64_t* iteration = iterations.mutable_data();
-    bool* settled = converged.mutable_data();
+  static py::tuple moments(const Self& self, const py::tuple& request) {
+    const Queries<T> queries = queries_of(self, request);
+    const bool none = queries.excluded_starts && queries.count == 0;
+    const Index lists = queries.own_exclusions() || none ? queries.count : 1;
+    const NewRows<double> counts(1, lists, false), spreads(1, lists, false);
+    const NewRows<double> means(lists, self.memory.length());
+    Call(request[4]).run([&](Job& job) {
+      for_moments(job, self.memory, queries, [&](Index i, const Moments& moments) {
+        counts.rows[0][i] = moments.count(), spreads.rows[0][i] = unit(self) * moments.spread();
+        for (Index k = 0; k < means.rows.length; ++k)
+          means.rows[i][k] = unit(self) * moments.mean(k);
+      });
+    });
+    return py::make_tuple(counts.array, means.array, spreads.array);
+  }
+
+  static double unit(const Self& self) {
+    return power_of_two<double>(self.memory.view().patterns.exponent);
+  }
+
+  static py::array weights(const Self& self, const py::tuple& request) {
+    const Queries<T> queries = queries_of(self, request);
+    const NewRows<T> out(queries.count, self.memory.count(), is_batch(request[0]));
+    answer(self, queries, request,
+           [&](Job& job, Call&) { dense_weights(job, self.memory, queries, out.rows); });
+    return out.array;
+  }
+
+  static py::tuple top_weights(const Self& self, const py::tuple& request, Index top) {
+    require(top > 0);
+    const Queries<T> queries = queries_of(self, request);
+    const NewRows<int32_t> index(queries.count, top);
+    const NewRows<T> out(queries.count, top);
+    py::array_t<int64_t> counts(queries.count);
+    int64_t* count = counts.mutable_data();
+    answer(self, queries, request, [&](Job& job, Call&) {
+      pylca::top_weights(job, self.memory, queries, index.rows, out.rows, count);
+    });
+    return py::make_tuple(counts, index.array, out.array);
+  }
+
+  static py::tuple retrieve(const Self& self, const py::tuple& request, double tol,
+                            Index max_iterations, py::handle observe) {
+    const Queries<T> queries = queries_of(self, request);
+    const NewRows<T> states(queries.count, self.memory.length());
+    py::array_t<int64_t> iterations(queries.count);
+    py::array_t<bool> converged(queries.count);
+    const Progress progress{iterations.mutable_data(), converged.mutable_data()};
     Index unconverged = 0;
-    Call call(run);
-    call.run([&](Job& job) {
-      require_finite(job, self.kernels(), rows, "Q");
-      std::copy_n(rows.data, rows.count * rows.length, states.rows.data);
-      unconverged = pylca::retrieve(job, self, states.rows, beta, {tol, max_iterations}, iteration,
-                                    settled, [&] {
-                                      if (!observe.is_none())
-                                        call.with_gil([&] { observe(states.array, iterations); });
-                                    });
+    answer(self, queries, request, [&](Job& job, Call& call) {
+      Queries<T> moving = queries;
+      moving.data = states.rows.data;
+      std::copy_n(queries.data, queries.count * states.rows.length, states.rows.data);
+      std::function<void()> observer;
+      if (!observe.is_none()) {
+        observer = [&] { call.with_gil([&] { observe(states.array, iterations); }); };
+      }
+      unconverged = pylca::retrieve(job, self.memory, moving, states.rows.data,
+                                    {tol, max_iterations}, progress, observer);
     });
     return py::make_tuple(states.array, iterations, converged, unconverged);
   }
 
-  static py::object centre(py::handle object) {
-    const Self& self = object.cast<Self&>();
-    if (!self.view().centre) return py::none();
-    return read_only_view<T>({self.view().centre, 1, self.length(), self.length()}, object);
-  }
-
   static void bind(py::module_& module, const char* name) {
     py::class_<Self>(module, name)
-        .def(py::init(&create))
-        .def_property_readonly("exponent", [](const Self& self) { return self.view().exponent; })
-        .def_property_readonly(
-            "offsets",
-            [](py::handle self) { return read_only_view(self.cast<Self&>().view().offsets, self); })
-        .def_property_readonly("centre", &centre)
+        .def(py::init([](int similarity, int weighting) {
+          return Self{Memory<T>(Similarity(similarity), Weighting(weighting))};
+        }))
+        .def("extended", &extended)
         .def("step", &step)
+        .def("associate", &associate)
+        .def("part", &part)
         .def("read", &read)
+        .def("moments", &moments)
+        .def_property_readonly(
+            "longest",
+            [](const Self& self) { return unit(self) * self.memory.measures().longest(); })
+        .def("weights", &weights)
+        .def("top_weights", &top_weights)
         .def("retrieve", &retrieve);
   }
 };

@@ -14,7 +14,7 @@ static py::dict supported_instruction_sets() {
 
 PYBIND11_MODULE(_native, module) {
   PYBIND11_NUMPY_DTYPE(Report, objective, gap, residual, iterations, outcome);
-  PYBIND11_NUMPY_DTYPE(Reading, energy, weight, entropy, index);
+  PYBIND11_NUMPY_DTYPE(Reading, energy, weight, entropy, index, score, mass, ceiling);
   prepare_for_fork();
 
   module.attr("CONVERGED") = int(Outcome::converged);

@@ -62,7 +62,7 @@ template <class Wide, class T>
 PYLCA_INLINE Vec<Wide> load_as(const T* from) {
 #if defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
   // GCC would convert the halves separately.
-  if constexpr (sizeof(T) < sizeof(Wide)) return _mm256_cvtps_pd(_mm_loadu_ps(from));
+  if constexpr (sizeof(T) < sizeof(Wide) && T(0.5) != 0) return _mm256_cvtps_pd(_mm_loadu_ps(from));
 #endif
   typename VectorOf<T, kLanes<Wide> * sizeof(T)>::Type narrow;
   __builtin_memcpy(&narrow, from, sizeof narrow);
@@ -89,6 +89,27 @@ PYLCA_INLINE Vec<T> narrow(Part part) {
     return whole;
 #endif
   }
+}
+
+// Rounds the four vectors part(offset) to the nearest integers, which must fit, and stores those.
+template <class T, class Part>
+PYLCA_INLINE void store_bytes(int8_t* to, Part part) {
+#if defined(__AVX2__) && PYLCA_VECTOR_BYTES == 32
+  if constexpr (sizeof(T) == 4) {
+    const auto pair = [=](int at) {
+      return _mm256_packs_epi32(_mm256_cvtps_epi32(part(at)), _mm256_cvtps_epi32(part(at + 8)));
+    };
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    const __m256i mixed = _mm256_packs_epi16(pair(0), pair(16));
+    return store(to, Vec<int8_t>(_mm256_permutevar8x32_epi32(mixed, order)));
+  }
+#endif
+  constexpr T kRounder = T(3ull << (Traits<T>::kMantissaBits - 1));  // leaves it in the low bits
+  typename Traits<T>::Bits words[4 * kLanes<T>];
+  PYLCA_UNROLL
+  for (int at = 0; at < 4 * kLanes<T>; at += kLanes<T>)
+    store(words + at, Bits<T>(part(at) + kRounder));
+  for (int n = 0; n < 4 * kLanes<T>; ++n) to[n] = int8_t(words[n]);
 }
 
 PYLCA_INLINE float abs(float x) { return __builtin_fabsf(x); }
@@ -164,6 +185,24 @@ PYLCA_INLINE unsigned true_lanes(Comparison holds) {
 #else
   unsigned bits = 0;
   for (int lane = 0; lane < kLanesOf<Comparison>; ++lane) bits |= unsigned(holds[lane] & 1) << lane;
+  return bits;
+#endif
+}
+
+// The same for a comparison of bytes.
+template <class Comparison>
+PYLCA_INLINE uint64_t true_bytes(Comparison holds) {
+#if defined(__AVX512BW__) && PYLCA_VECTOR_BYTES == 64
+  return _mm512_movepi8_mask(__m512i(holds));
+#elif defined(__AVX2__) && PYLCA_VECTOR_BYTES == 32
+  return unsigned(_mm256_movemask_epi8(__m256i(holds)));
+#elif defined(__SSE2__) && PYLCA_VECTOR_BYTES == 16
+  return unsigned(_mm_movemask_epi8(__m128i(holds)));
+#else
+  // One multiplication gathers a bit from each byte of a word.
+  const Vec<uint64_t> words = Vec<uint64_t>(holds) & 0x0101010101010101;
+  uint64_t bits = 0;
+  for (int i = 0; i < kLanes<uint64_t>; ++i) bits |= (words[i] * 0x0102040810204080 >> 56) << 8 * i;
   return bits;
 #endif
 }

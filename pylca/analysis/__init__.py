@@ -1,7 +1,23 @@
-"""Checks the convergence theorems, and their hypotheses, on your own problem."""
+"""Checks the convergence theorems on your own problem, and says what a memory retrieves."""
 
+from pylca.analysis._attractors import Attractors, FixedPoints, attractors, fixed_points
 from pylca.analysis._conditions import Conditions, conditions
+from pylca.analysis._separation import Separation, least_beta, separation
 from pylca.analysis._solution_set import SolutionSet, solution_set
 from pylca.analysis._trajectory import Trajectory, trajectory
 
-__all__ = ["Conditions", "SolutionSet", "Trajectory", "conditions", "solution_set", "trajectory"]
+__all__ = [
+    "Attractors",
+    "Conditions",
+    "FixedPoints",
+    "Separation",
+    "SolutionSet",
+    "Trajectory",
+    "attractors",
+    "conditions",
+    "fixed_points",
+    "least_beta",
+    "separation",
+    "solution_set",
+    "trajectory",
+]

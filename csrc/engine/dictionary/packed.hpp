@@ -37,7 +37,7 @@ class PackedDictionary final : public Dictionary<T> {
     view_.exponent = store_normalised(job, kernels_, atoms, stored);
     view_.atoms = stored.view();
     for_atoms(job, [&](Index n) {
-      this->set_norm(n, std::sqrt(kernels_.reach_of(stored[n], nullptr, atoms.length)));
+      this->set_norm(n, std::sqrt(kernels_.exact_dot(stored[n], stored[n], atoms.length)));
     });
     job.set_span(0, 1);
     if (!cached) return;

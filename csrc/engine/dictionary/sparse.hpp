@@ -32,7 +32,7 @@ class SparseDictionary final : public Dictionary<T> {
                      &values_[from]);
       for (Index n = first; n < first + rows; ++n) {
         const SparseVector<T> atom = view_.sparse[n];
-        this->set_norm(n, std::sqrt(kernels_.reach_of(atom.value, nullptr, atom.count)));
+        this->set_norm(n, std::sqrt(kernels_.exact_dot(atom.value, atom.value, atom.count)));
       }
     });
   }

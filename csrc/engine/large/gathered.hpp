@@ -109,7 +109,7 @@ class Gathered final : public Dictionary<T> {
   }
 
   void measure(Index i, const T* values, Index count) {
-    this->set_norm(i, std::sqrt(kernels_.reach_of(values, nullptr, count)));
+    this->set_norm(i, std::sqrt(kernels_.exact_dot(values, values, count)));
   }
 
   const Dictionary<T>& source_;

@@ -1,0 +1,152 @@
+// What a memory answers in one pass, whatever its weighting.
+#pragma once
+
+#include "engine/hopfield/list_pass.hpp"
+#include "engine/hopfield/softmax_pass.hpp"
+
+namespace pylca {
+
+template <class T>
+bool is_softmax(const Memory<T>& memory) {
+  return memory.view().weighting == Weighting::softmax;
+}
+
+template <class T>
+Reading weigh_list(Worker& worker, const Memory<T>& memory, const Queries<T>& queries, Index i,
+                   Goal goal, bool survey, Candidates<T>& list) {
+  Reading reading;
+  worker.call([&](Workspace workspace) {
+    return memory.kernels().weigh_list(memory.view(), queries, i, goal, survey, list, reading,
+                                       workspace);
+  });
+  return reading;
+}
+
+// Calls finish(some queries, their weighted sums of the payload) for each group. `readings` may be
+// null; they lack the energy and the entropy.
+template <class T, class Finish>
+void combine(Job& job, const Memory<T>& memory, Router<T>& router, const Queries<T>& all,
+             const Table<T>& payload, Reading* readings, Finish finish) {
+  const Kernels<T>& kernels = memory.kernels();
+  const auto from_lists = [&](Worker& worker, const Queries<T>& queries, auto& lists) {
+    const PartsLayout<T> layout(queries.count, &payload);
+    const Parts<T> parts = layout.at(worker.scratch(layout.bytes()));
+    std::vector<SparseVector<T>> weights(queries.count);
+    for (Index i = 0; i < queries.count; ++i) {
+      Reading reading = weigh_list(worker, memory, queries, i, router.goal(), false, lists[i]);
+      parts.softmax[i].best = reading.index, parts.softmax[i].total = 1;
+      weights[i] = {lists[i].index, lists[i].score, lists[i].count};
+      if (!readings) continue;
+      kernels.complete_reading(memory.view(), queries, i, readings[queries.row(i)] = reading);
+    }
+    worker.call([&](Workspace workspace) {
+      return kernels.mix(payload, weights.data(), parts.sums, worker.interrupt(), workspace);
+    });
+    finish(queries, parts);
+  };
+  const auto from_parts = [&](const Queries<T>& queries, const Parts<T>& parts) {
+    if (readings) kernels.write_readings(memory.view(), queries, parts, readings);
+    finish(queries, parts);
+  };
+  router.run(
+      job, all, [&](const Queries<T>& some) { list_pass(job, memory, router, some, from_lists); },
+      [&](const Queries<T>& some) {
+        softmax_pass<T>(job, memory, some, &payload, {}, from_parts);
+      });
+}
+
+// `lows` may be null, and `readings` is as in combine().
+template <class T>
+void step(Job& job, const Memory<T>& memory, const Queries<T>& all, T* states, T* lows,
+          Reading* readings) {
+  const Table<T>& patterns = memory.view().patterns;
+  Router<T> router(memory, {0, patterns.contrast}, all.count, false);
+  combine(job, memory, router, all, patterns, readings, [&](auto& queries, auto& parts) {
+    memory.kernels().write_states(queries, parts, states, lows, nullptr);
+  });
+}
+
+template <class T>
+void associate(Job& job, const Memory<T>& memory, const Queries<T>& all, T* means,
+               Reading* readings) {
+  Router<T> router(memory, {0, memory.values().contrast}, all.count, false);
+  combine(job, memory, router, all, memory.values(), readings,
+          [&](auto& queries, auto& parts) { memory.kernels().write_means(queries, parts, means); });
+}
+
+template <class T>
+void read(Job& job, const Memory<T>& memory, const Queries<T>& all, Reading* readings) {
+  Router<T> router(memory, {0, memory.view().patterns.contrast}, all.count, false);
+  const auto from_lists = [&](Worker& worker, const Queries<T>& queries, auto& lists) {
+    for (Index i = 0; i < queries.count; ++i) {
+      Reading& reading = readings[queries.row(i)];
+      reading = weigh_list(worker, memory, queries, i, router.goal(), true, lists[i]);
+      memory.kernels().complete_reading(memory.view(), queries, i, reading);
+    }
+  };
+  const auto from_parts = [&](const Queries<T>& queries, const Parts<T>& parts) {
+    memory.kernels().write_readings(memory.view(), queries, parts, readings);
+  };
+  router.run(
+      job, all, [&](const Queries<T>& some) { list_pass(job, memory, router, some, from_lists); },
+      [&](const Queries<T>& some) { softmax_pass<T>(job, memory, some, nullptr, {}, from_parts); });
+}
+
+// Calls use(row, list) for each query: with its sparse weights, or the scores of its best `top`.
+template <class T, class Use>
+void for_lists(Job& job, const Memory<T>& memory, const Queries<T>& all, Index top, Use use) {
+  Router<T> router(memory, {top, 0}, all.count, false);
+  const auto from_lists = [&](Worker& worker, const Queries<T>& queries, auto& lists) {
+    for (Index i = 0; i < queries.count; ++i) {
+      if (top) {
+        keep_best(lists[i], top);
+      } else {
+        weigh_list(worker, memory, queries, i, router.goal(), false, lists[i]);
+      }
+      use(queries.row(i), lists[i]);
+    }
+  };
+  const auto listed = [&](const Queries<T>& some) {
+    list_pass(job, memory, router, some, from_lists);
+  };
+  router.run(job, all, listed, listed);
+}
+
+template <class T>
+void dense_weights(Job& job, const Memory<T>& memory, const Queries<T>& all, Rows<T> out) {
+  if (is_softmax(memory)) {
+    return softmax_pass<T>(job, memory, all, nullptr, out, [&](auto& queries, auto& parts) {
+      for (Index i = 0; i < queries.count; ++i) {
+        memory.kernels().write_weights(parts.softmax[i], out.length, out[queries.row(i)]);
+      }
+    });
+  }
+  for_lists(job, memory, all, 0, [&](Index row, const Candidates<T>& list) {
+    std::fill_n(out[row], out.length, T(0));
+    for (Index n = 0; n < list.count; ++n) out[row][list.index[n]] = list.score[n];
+  });
+}
+
+// The largest weights of each query by ascending index, at the start of its rows of `index` and
+// `weights`. `counts` gets how many there are.
+template <class T>
+void top_weights(Job& job, const Memory<T>& memory, const Queries<T>& all, Rows<int32_t> index,
+                 Rows<T> weights, int64_t* counts) {
+  const bool softmax = is_softmax(memory);
+  std::vector<Reading> readings(softmax ? all.count : 0);
+  if (softmax) job.set_span(0, 0.5), read(job, memory, all, readings.data()), job.set_span(0.5, 1);
+  for_lists(job, memory, all, softmax ? index.length : 0, [&](Index row, Candidates<T>& list) {
+    if (softmax) {
+      const double top = *std::max_element(list.score, list.score + list.count);
+      std::transform(list.score, list.score + list.count, list.score, [&](T score) {
+        return T(readings[row].weight * std::exp2((score - top) * list.gain));
+      });
+    }
+    keep_best(list, index.length);
+    counts[row] = list.count;
+    std::copy_n(list.index, list.count, index[row]);
+    std::copy_n(list.score, list.count, weights[row]);
+  });
+}
+
+}  // namespace pylca

@@ -1,0 +1,62 @@
+// One pass of queries over the patterns that a router has found to matter to them.
+#pragma once
+
+#include "engine/hopfield/router.hpp"
+
+namespace pylca {
+
+// Calls finish(worker, some queries, their candidates) for each group.
+template <class T, class Finish>
+void list_pass(Job& job, const Memory<T>& memory, const Router<T>& router, const Queries<T>& all,
+               Finish finish) {
+  // Large groups meet the same patterns in cache, but their lists must fit in memory.
+  constexpr Index kMostEntries = 1 << 20;
+  const Index largest = clamp<Index>(ceil_div(all.count, 8), 1, 64);
+  std::vector<Index> starts{0};
+  double entries = 0;
+  for (Index i = 0, held = 0; i < all.count; ++i) {
+    const Index own = router.entries(all.row(i));
+    if (i > starts.back() && (i - starts.back() == largest || held + own > kMostEntries)) {
+      starts.push_back(i), held = 0;
+    }
+    held += own, entries += double(own + 8 + memory.count() / 512);
+  }
+  starts.push_back(all.count);
+
+  const double work = entries * double(4 * memory.length() + 128);
+  job.run(Index(starts.size()) - 1, work, [&](Worker& worker, Index group) {
+    const Queries<T> queries = all.slice(starts[group], starts[group + 1] - starts[group]);
+    // Scores are written in whole vectors, from any entry.
+    const auto room = [&](Index i) { return padded(router.entries(queries.row(i))) + kPad; };
+    Index total = 0;
+    for (Index i = 0; i < queries.count; ++i) total += room(i);
+    const Buffer<int32_t> index(total);
+    const Buffer<T> scores(total);
+    std::vector<Candidates<T>> lists(queries.count);
+    for (Index i = 0, at = 0; i < queries.count; at += room(i++)) {
+      lists[i].index = &index[at], lists[i].score = &scores[at];
+    }
+    worker.call([&](Workspace workspace) {
+      return memory.kernels().select(memory.view(), queries, router.levels(), lists.data(),
+                                     worker.interrupt(), workspace);
+    });
+    if (!worker.was_cancelled()) finish(worker, queries, lists);
+  });
+}
+
+// Keeps exactly the best `top`; of tied patterns, the first.
+template <class T>
+void keep_best(Candidates<T>& list, Index top) {
+  if (list.count <= top) return;
+  std::vector<T> order(list.score, list.score + list.count);
+  std::nth_element(order.begin(), order.begin() + top - 1, order.end(), std::greater<T>());
+  const T least = order[top - 1];
+  Index ties = std::count(order.begin(), order.begin() + top, least), kept = 0;
+  for (Index n = 0; n < list.count; ++n) {
+    if (list.score[n] < least || (list.score[n] == least && ties-- <= 0)) continue;
+    list.index[kept] = list.index[n], list.score[kept++] = list.score[n];
+  }
+  list.count = kept;
+}
+
+}  // namespace pylca

@@ -1,0 +1,159 @@
+// Borrowed Hopfield patterns, and what the kernels need beside them. A Memory never changes, so
+// any thread may use it: adding patterns makes another, which shares its arrays while they have
+// room.
+#pragma once
+
+#include "engine/dispatch.hpp"
+#include "engine/hopfield/measures.hpp"
+
+namespace pylca {
+
+template <class T>
+class Memory {
+ public:
+  Memory(Similarity similarity, Weighting weighting) : kernels_(&current_kernels<T>()) {
+    view_.similarity = similarity, view_.weighting = weighting;
+  }
+
+  // The tables begin with this memory's rows; `values` may have no data. Arrays are made with room
+  // for `capacity` patterns. Only the latest of the memories that share them may be extended.
+  Memory extended(Job& job, Table<T> patterns, Table<T> values, Index capacity) const {
+    Memory next = *this;
+    const bool same_units = next.patterns_.extend(job, kernels(), patterns, "patterns");
+    if (values.data) next.values_.extend(job, kernels(), values, "values");
+    const bool fits = same_units && patterns.count <= arrays_->reaches.size();
+    if (!fits) next.start_afresh(capacity);
+    next.describe_rows(job, fits ? count() : 0, count());
+    return next;
+  }
+
+  const Kernels<T>& kernels() const { return *kernels_; }
+  const MemoryView<T>& view() const { return view_; }
+  const Table<T>& values() const { return values_.table(); }
+  const Measures<T>& measures() const { return patterns_; }
+  Index count() const { return view_.patterns.count; }
+  Index length() const { return view_.patterns.length; }
+
+  // Shorter patterns are read as fast as their shadow would be.
+  static constexpr Index kLeastShadowed = 40;
+
+ private:
+  struct Arrays {
+    std::vector<T> centre;
+    Buffer<T> biases, scales, steps;
+    Buffer<double> reaches;
+    Buffer<Pair> shadow;
+  };
+
+  struct alignas(kCacheLine) Extremes {
+    double longest = 0, error = 0, mass = 0;
+    Index zero = -1;
+  };
+
+  bool cosine() const { return view_.similarity == Similarity::cosine; }
+
+  void start_afresh(Index capacity) {
+    const Index d = patterns_.table().length, words = shadow_length(d) / 4;
+    Arrays& arrays = *(arrays_ = std::make_shared<Arrays>());
+    view_ = Memory(view_.similarity, view_.weighting).view_;
+    if (!cosine()) arrays.centre = choose_centre();
+    const auto make = [=](Buffer<T>& array) {
+      array = Buffer<T>(padded(capacity));
+      std::fill_n(array.data(), array.size(), T(1));
+      return array.data();
+    };
+    view_.reaches = (arrays.reaches = Buffer<double>(capacity)).data();
+    if (cosine()) view_.scales = make(arrays.scales);
+    if (view_.similarity == Similarity::euclidean || !arrays.centre.empty()) {
+      view_.biases = make(arrays.biases);
+    }
+    if (d >= kLeastShadowed) {
+      view_.steps = make(arrays.steps);
+      view_.shadow = {(arrays.shadow = Buffer<Pair>(capacity * words)).data(), 0, words, words};
+    }
+  }
+
+  // Only the coordinates that their mean dominates are centred, and ordinary data not at all.
+  std::vector<T> choose_centre() const {
+    const Moments& moments = patterns_.moments();
+    std::vector<T> centre(padded(patterns_.table().length));
+    double size = 0;
+    for (Index k = 0; k < patterns_.table().length; ++k) {
+      const double mean = moments.mean(k);
+      if (square(mean) > 4 * moments.variance(k)) centre[k] = T(mean), size += square(mean);
+    }
+    return size > moments.total_variance() ? centre : std::vector<T>();
+  }
+
+  // Fills the arrays from row `first` on. Errors count rows from `first_new`.
+  void describe_rows(Job& job, Index first, Index first_new) {
+    Table<T>& table = view_.patterns = patterns_.table();
+    if (!arrays_->centre.empty()) table.centre = arrays_->centre.data(), table.ready = 0;
+    view_.shadow.count = table.count;
+    std::vector<double> biases(view_.biases ? table.count - first : 0);
+    const BlockWalk<T> walk(kernels(), table, first);
+    std::vector<Extremes> parts(walk.tasks());
+    walk.run(job, [&](Index task, Index start, Rows<T> block) {
+      std::vector<T> scratch(shadow_length(table.length));
+      for (Index n = start; n < start + block.count; ++n) {
+        const double bias = describe_row(n, block[n - start], scratch, parts[task]);
+        if (view_.biases) biases[n - first] = bias;
+      }
+    });
+    for (const Extremes& part : parts) {
+      if (part.zero >= 0) throw no_direction(part.zero - first_new);
+      view_.longest = std::max(view_.longest, T(part.longest));
+      view_.shadow_error = std::max(view_.shadow_error, T(part.error));
+      view_.mass += part.mass;
+    }
+    // Where a centre's biases decide, the winners have the largest: keep the digits there.
+    if (first == 0 && view_.similarity == Similarity::dot && view_.biases) {
+      top_bias_ = *std::max_element(biases.begin(), biases.end());
+    }
+    for (Index n = first; n < table.count; ++n) {
+      if (view_.reaches[n] > view_.reaches[view_.farthest]) view_.farthest = n;
+      if (!view_.biases) continue;
+      arrays_->biases[n] = T(biases[n - first] - top_bias_);
+      view_.largest_bias = std::max(view_.largest_bias, std::abs(view_.biases[n]));
+    }
+  }
+
+  // Returns its bias.
+  double describe_row(Index n, const T* offset, std::vector<T>& scratch, Extremes& extremes) const {
+    const T* centre = view_.patterns.centre;
+    const double squares = kernels().exact_dot(offset, offset, length());
+    const double along_centre = centre ? kernels().exact_dot(offset, centre, length()) : 0;
+    const double norm = std::sqrt(squares), scale = cosine() ? 1 / norm : 1;
+    arrays_->reaches[n] = squares + 2 * along_centre;
+    if (cosine()) {
+      constexpr double kMostScale = sizeof(T) == 4 ? 0x1p80 : 0x1p400;
+      if (!(scale < kMostScale) && extremes.zero < 0) extremes.zero = n;
+      arrays_->scales[n] = T(std::min(scale, kMostScale));
+      extremes.mass += 1 / arrays_->scales[n];
+    }
+    extremes.longest = std::max(extremes.longest, cosine() ? 1 : norm);
+    if (view_.steps) {
+      std::fill(std::copy_n(offset, length(), scratch.begin()), scratch.end(), T(0));
+      Pair* shadow = arrays_->shadow.data() + n * view_.shadow.stride;
+      const RowSizes sizes = kernels().measure_row(scratch.data(), length(), shadow);
+      arrays_->steps[n] = T(norm > 0 ? sizes.step * scale : 0);
+      extremes.error = std::max(extremes.error, sizes.error * scale);
+    }
+    return view_.similarity == Similarity::euclidean ? -squares / 2 : along_centre;
+  }
+
+  static std::invalid_argument no_direction(Index new_row) {
+    return std::invalid_argument(
+        new_row < 0 ? "patterns are so large that the stored ones vanish beside them"
+                    : "patterns has no cosine with anything in row " + std::to_string(new_row) +
+                          ", which is 0 or vanishes beside the others");
+  }
+
+  const Kernels<T>* kernels_;
+  Measures<T> patterns_, values_;
+  std::shared_ptr<Arrays> arrays_;
+  MemoryView<T> view_{};
+  double top_bias_ = 0;
+};
+
+}  // namespace pylca

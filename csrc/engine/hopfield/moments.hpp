@@ -1,0 +1,63 @@
+// The mean and the variance of rows, in sums that rows can be added to and taken from.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "simd/scalar.hpp"
+
+namespace pylca {
+
+class Moments {
+ public:
+  Moments() = default;
+
+  // Measuring from one of the rows keeps the variance's digits.
+  template <class T>
+  Moments(const T* origin, Index length)
+      : origin_(origin, origin + length), sums_(length), squares_(length) {}
+
+  template <class T>
+  void add(const T* row, double times = 1) {
+    count_ += times;
+    for (size_t k = 0; k < origin_.size(); ++k) {
+      const double x = row[k] - origin_[k];
+      sums_[k] += times * x, squares_[k] += times * x * x;
+    }
+  }
+
+  // `more` has the same origin.
+  void add(const Moments& more) {
+    count_ += more.count_;
+    for (size_t k = 0; k < origin_.size(); ++k) {
+      sums_[k] += more.sums_[k], squares_[k] += more.squares_[k];
+    }
+  }
+
+  Moments emptied() const { return {origin_.data(), Index(origin_.size())}; }
+
+  double count() const { return count_; }
+  double mean(Index k) const { return origin_[k] + sums_[k] / count_; }
+  double variance(Index k) const {
+    return std::max(squares_[k] / count_ - square(sums_[k] / count_), 0.0);
+  }
+
+  double total_variance() const {
+    double total = 0;
+    for (size_t k = 0; k < origin_.size(); ++k) total += variance(Index(k));
+    return total;
+  }
+
+  // The root mean square distance of the rows from their mean.
+  double spread() const { return std::sqrt(total_variance()); }
+
+  double mean_square() const { return std::reduce(squares_.begin(), squares_.end()) / count_; }
+
+ private:
+  double count_ = 0;
+  std::vector<double> origin_, sums_, squares_;
+};
+
+}  // namespace pylca

@@ -1,0 +1,127 @@
+"""What the states at which retrieval ended are, and which of them are the same."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pylca import _arrays
+from pylca._arrays import Array
+from pylca._hopfield import Hopfield
+from pylca._hopfield_jacobian import Jacobian
+from pylca._hopfield_results import Retrieval
+from pylca._scalars import number
+from pylca.analysis._separation import checked_share, frozen
+
+
+@dataclass(frozen=True)
+class FixedPoints:
+    """Each field has one entry for each state, or is one value for an unbatched state."""
+
+    eigenvalue: Any
+    """The largest magnitude of an eigenvalue of the Jacobian: a step's factor on an error."""
+    stable: Any
+    """Whether that is below 1. A symmetric query can converge to a saddle, which is not stable."""
+    kind: Any
+    """One of "pattern", "mixture" (a metastable mean of several) or "global" (the mean of all)."""
+    index: Any
+    """The pattern with the largest weight."""
+    mixed: Any
+    """How many patterns it mixes: the exponential of the entropy of its weights."""
+
+
+def fixed_points(
+    mem: Hopfield,
+    states: Retrieval | ArrayLike,
+    *,
+    beta: float | None = None,
+    mask: ArrayLike | None = None,
+    exclude: Any = None,
+    share: float = 0.95,
+    threads: int | None = None,
+) -> FixedPoints:
+    """Whether each fixed point is stable, and what it is. No d × d matrix is formed for a large d.
+
+    Parameters
+    ----------
+    mem : Hopfield
+    states : Retrieval, or array_like, (B, d) or (d,)
+    beta, mask, exclude
+        As in `Hopfield.jacobian`. By default those of the retrieval, unless it has been pickled.
+    share : float
+        A state is a "pattern" if one pattern, with its duplicates, has this much of the weight. It
+        is "global" if it mixes this share of all the patterns.
+    """
+    mem, share = frozen(mem), checked_share(share)
+    if isinstance(states, Retrieval):
+        if origin := getattr(states, "_request", None):
+            beta = origin.beta if beta is None else beta
+            mask = origin.mask if mask is None else mask
+            exclude = origin.excluded if exclude is None else exclude
+        states = states.states
+    store, request = mem._at_states(states, "states", beta, mask, exclude, threads)
+    batched = request.queries.ndim == 2
+    request = request._replace(queries=np.atleast_2d(request.queries))
+    readings = store.native.read(request)
+    eigenvalue, single = np.empty(len(readings)), np.empty(len(readings), bool)
+    for row in range(len(readings)):
+        jacobian = Jacobian(store, request.pick([row]), mem.alpha, mem.similarity)
+        eigenvalue[row], single[row] = jacobian.spectral_radius(), jacobian.on_best >= share
+    allowed = mem.shape[0] - (np.diff(request.excluded.indptr) if request.excluded else 0)
+    mixed = np.exp(readings["entropy"])
+    kind = np.where(single, "pattern", np.where(mixed >= share * allowed, "global", "mixture"))
+    fields = eigenvalue, eigenvalue < 1, kind, readings["index"].copy(), mixed
+    return FixedPoints(*(field if batched else field[0] for field in fields))
+
+
+@dataclass(frozen=True, repr=False)
+class Attractors:
+    """The distinct end states, those that drew the most queries first."""
+
+    states: Array
+    """One end state of each, (K, d)."""
+    sizes: Array
+    """How many queries ended at each, (K,)."""
+    labels: Array
+    """Where each query ended, (B,)."""
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __repr__(self) -> str:
+        return f"Attractors(count={len(self)}, largest={self.sizes[:5].tolist()})"
+
+
+def attractors(mem: Hopfield, states: Retrieval | ArrayLike, *, tol: float = 0.01) -> Attractors:
+    """Group end states into attractors.
+
+    Each state joins the first earlier founder that is near, or else founds an attractor.
+
+    Parameters
+    ----------
+    mem : Hopfield
+    states : Retrieval, or array_like, (B, d)
+    tol : float
+        How near, relative to the root mean square distance of the patterns from their mean.
+    """
+    from scipy.spatial import KDTree
+
+    mem = frozen(mem)
+    given = states.states if isinstance(states, Retrieval) else states
+    ends, _ = _arrays.rows(given, mem.shape[1], mem.dtype, "states")
+    _arrays.require_finite(ends, "states")
+    _, (mean,), (spread,) = mem._moments()
+    points, radius = (ends - mean) / (spread or 1), number(tol, "tol") * (spread > 0)
+    # A projection only shortens distances, so its neighbours include the true ones.
+    sketch = np.random.default_rng(0).standard_normal((len(points), 8))
+    shadows = points @ np.linalg.qr(points.T @ sketch)[0]
+    tree, founder = KDTree(shadows), np.full(len(points), -1)
+    for row in range(len(points)):
+        if founder[row] < 0:
+            near = np.array(tree.query_ball_point(shadows[row], radius + 1e-12))
+            near = near[founder[near] < 0]
+            founder[near[np.linalg.norm(points[near] - points[row], axis=1) <= radius]] = row
+    founders, labels, sizes = np.unique(founder, return_inverse=True, return_counts=True)
+    order = np.argsort(-sizes, kind="stable")
+    return Attractors(ends[founders[order]], sizes[order], np.argsort(order)[labels])

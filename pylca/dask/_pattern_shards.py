@@ -1,0 +1,92 @@
+"""A Hopfield memory that no single machine holds."""
+
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, get_client
+from numpy.typing import DTypeLike
+
+from pylca import _arrays
+from pylca._arrays import Array
+from pylca._hopfield import Hopfield
+from pylca._hopfield_inputs import checked_similarity
+from pylca._recall import Contents, Recall
+from pylca._scalars import count, number
+from pylca.dask._softmax_parts import ShardedEngine
+
+
+class ShardedHopfield(Recall):
+    """A softmax memory whose chunks of patterns stay on the workers.
+
+    It has the `step`, `energy`, `associate` and `retrieve` of `pylca.Hopfield`, for queries on this
+    machine. Each worker takes the softmax over its own patterns, and the parts are merged by
+    log-sum-exp. A lost shard is computed again.
+
+    Parameters
+    ----------
+    patterns : dask.array.Array, (N, d)
+    beta, similarity, dtype
+        As for `pylca.Hopfield`.
+    values : array_like or dask.array.Array, (N, ...), optional
+    client : distributed.Client, optional
+        By default the current one.
+    threads : int
+        For each task, unless a call says otherwise.
+    """
+
+    def __init__(
+        self,
+        patterns: da.Array,
+        beta: float,
+        *,
+        similarity: str = "dot",
+        values: Any = None,
+        dtype: DTypeLike | None = None,
+        client: Client | None = None,
+        threads: int = 1,
+    ) -> None:
+        if not isinstance(patterns, da.Array):
+            raise TypeError(f"patterns must be a Dask array, not {type(patterns).__name__}")
+        if patterns.ndim != 2 or not patterns.size > 0:
+            raise ValueError(
+                f"patterns must be a non-empty matrix of known shape, not {patterns.shape}"
+            )
+        self._length, self._dtype = patterns.shape[1], _arrays.float_type(dtype, patterns.dtype)
+        self._beta, self._alpha = number(beta, "beta", positive=True), 1.0
+        self._similarity, threads = checked_similarity(similarity), count(threads, "threads")
+        sizes = tuple(size for size in patterns.chunks[0] if size)
+        blocks = patterns.rechunk((sizes, -1)).to_delayed().ravel()
+        payloads: Any = [None] * len(sizes)
+        if values is not None:
+            values = da.asarray(values)
+            if values.shape[:1] != patterns.shape[:1]:
+                raise ValueError(
+                    f"values must have one entry or row for each of the {len(patterns)} patterns, "
+                    f"not shape {values.shape}"
+                )
+            payloads = values.rechunk((sizes, *values.shape[1:])).to_delayed().ravel()
+        starts = np.cumsum([0, *sizes])
+        options = {"similarity": similarity, "dtype": self._dtype, "threads": threads}
+        client = client or get_client()
+        shards = client.compute(
+            [
+                dask.delayed(_prepare)(block, payload, int(start), **options)
+                for block, payload, start in zip(blocks, payloads, starts, strict=False)
+            ]
+        )
+        engine = ShardedEngine(client, shards, starts, similarity, threads)
+        self._contents = Contents(
+            engine, len(patterns), None if values is None else values.shape[1:]
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a sharded memory lives on its cluster, and cannot be pickled")
+
+
+def _prepare(block: Array, values: Array | None, start: int, **options: Any) -> Hopfield:
+    try:
+        return Hopfield(block, 1.0, values=values, copy=False, progress=False, **options)
+    except ValueError as error:
+        raise ValueError(f"{error}, in the chunk that starts at row {start}") from None

@@ -1,0 +1,89 @@
+"""A Hopfield memory's calls over the chunks of a Dask array of queries."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from pylca._arrays import Array
+from pylca._errors import ConvergenceWarning
+from pylca._hopfield import Hopfield
+from pylca._hopfield_inputs import exclusions
+from pylca._hopfield_results import Retrieval
+from pylca.dask._chunks import Chunks, joined, settings_of
+from pylca.dask._lazy import Lazy
+
+
+class LazyRetrieval(Lazy):
+    def compute(self, **options: Any) -> Retrieval:
+        parts = dask.compute(*self._blocks, **options)
+        fields = {**parts[0].__getstate__(), "_unconverged": sum(p._unconverged for p in parts)}
+        for name in "_states", "_iterations", "_converged", "_readings":
+            fields[name] = np.concatenate([getattr(part, name) for part in parts])
+        times = np.arange(1 + fields["_iterations"].max(initial=0))
+        fields["_history"] = {
+            name: np.concatenate([p._history[name].take(times, 0, mode="clip") for p in parts], 1)
+            for name in parts[0].history
+        }
+        result = Retrieval(**fields)
+        if complaint := result._complaint():
+            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+        return result
+
+    @property
+    def history(self) -> dict[str, Array]:
+        raise ValueError("the length of a history is not known beforehand; use compute().history")
+
+
+def retrieve(mem: Hopfield, Q: da.Array, *, threads: int = 1, **options: Any) -> Lazy:
+    """`mem.retrieve` on each chunk of rows of `Q`, (B, d), lazily.
+
+    The memory, as it is now, is one node of the graph, so each worker gets it once. `mask` and
+    `exclude` may be Dask arrays too. `threads` is for each task; Dask already runs one on every
+    core that it was given.
+    """
+    return LazyRetrieval(None, *_map(mem, "_retrieve", Q, threads, options), Retrieval._complaint)
+
+
+def step(mem: Hopfield, Q: da.Array, *, threads: int = 1, **options: Any) -> da.Array:
+    """`mem.step` as a Dask array; otherwise as `retrieve`."""
+    return joined(*_map(mem, "step", Q, threads, options))
+
+
+def energy(mem: Hopfield, Q: da.Array, *, threads: int = 1, **options: Any) -> da.Array:
+    """`mem.energy` as a Dask array; otherwise as `retrieve`."""
+    return joined(*_map(mem, "energy", Q, threads, options))
+
+
+def associate(mem: Hopfield, Q: da.Array, *, threads: int = 1, **options: Any) -> da.Array:
+    """`mem.associate` as a Dask array; otherwise as `retrieve`."""
+    return joined(*_map(mem, "associate", Q, threads, options))
+
+
+def _map(
+    mem: Hopfield, method: str, Q: da.Array, threads: int, options: dict[str, Any]
+) -> tuple[list[Any], tuple[int, ...], Any]:
+    """The delayed results, their sizes, and the result for no queries."""
+    if not isinstance(mem, Hopfield):
+        raise TypeError(f"mem must be a pylca.Hopfield, not {type(mem).__name__}")
+    mem = mem._frozen()
+    batch = Chunks(Q, "Q", mem.shape[1])
+    shared = settings_of(getattr(mem, method), {**options, "threads": threads})
+    if not isinstance(shared["exclude"], da.Array | None):
+        excluded = exclusions(shared["exclude"], len(Q), mem.shape[0])
+        shared_by_all = len(excluded.indptr) == 2
+        shared["exclude"] = excluded.indices if shared_by_all else excluded.matrix(mem.shape[0])
+    split = {name: batch.split(shared, name) for name in ("mask", "exclude")}
+    # An empty batch checks the other arguments now, and gives the shape of every result.
+    empty = _run_block(method, mem, **{**shared, "Q": np.empty((0, mem.shape[1]))})
+    network = dask.delayed(mem, traverse=False)
+    return batch.map(partial(_run_block, method), network, shared, split), batch.sizes, empty
+
+
+def _run_block(method: str, mem: Hopfield, **arguments: Any) -> Any:
+    result = getattr(mem, method)(**arguments)
+    # A result travels without the memory.
+    return Retrieval(**result.__getstate__()) if isinstance(result, Retrieval) else result
