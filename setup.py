@@ -9,6 +9,7 @@ Environment:
 import copy
 import os
 import platform
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -46,6 +47,18 @@ if platform.machine() == "x86_64":
 class BuildWithKernels(build_ext):
     """setuptools has no flags per file, so the objects are compiled here and only linked by it."""
 
+    def run(self) -> None:
+        """Also puts the C header and the sources that exports copy beside the extension."""
+        super().run()
+        include = Path(self.get_ext_fullpath("pylca._native")).with_name("include")
+        shutil.rmtree(include, ignore_errors=True)
+        shutil.copytree("csrc", include / "csrc", ignore=shutil.ignore_patterns("python", "build"))
+        for header in Path("csrc/capi").glob("*.h"):
+            shutil.copy(header, include)
+        # Cython cannot see into an editable install, but it searches its include path.
+        (include / "pylca").mkdir()
+        shutil.copy("pylca/capi.pxd", include / "pylca")
+
     def build_extension(self, ext: Extension) -> None:
         # Debug information doubles the build time; ask for it with CXXFLAGS=-g.
         debug = [] if "-g" in os.environ.get("CXXFLAGS", "") else ["-g0"]
@@ -76,7 +89,12 @@ setup(
     ext_modules=[
         Extension(
             "pylca._native",
-            ["csrc/python/module.cpp", "csrc/engine/job.cpp", "csrc/engine/dispatch.cpp"],
+            [
+                "csrc/python/module.cpp",
+                "csrc/engine/job.cpp",
+                "csrc/engine/dispatch.cpp",
+                "csrc/capi/pylca.cpp",
+            ],
             extra_link_args=THREADS,
             language="c++",
         )

@@ -37,25 +37,36 @@ def sklearn_lasso(problem: Lasso) -> Call:
     )
 
 
-def euler_loop(problem: Lasso, steps: int, rate: float, library: Any = np) -> Call:
-    """The dense LCA in place, with two matrix products a step, in NumPy or PyTorch."""
+def euler_loop(
+    problem: Lasso, steps: int, rate: float, library: Any = np, streaming: bool = False
+) -> Call:
+    """The dense LCA in place, with two matrix products a step, in NumPy or PyTorch.
+
+    It takes the signals as a batch, or else in turn as the frames of a stream.
+    """
     Y, Phi, atoms = (
         library.asarray(np.ascontiguousarray(array))
         for array in (problem.Y, problem.Phi, problem.Phi.T)
     )
+    inputs = Y if streaming else [Y]
 
     def run() -> Any:
-        u, leak, a, pull = library.zeros((4, len(Y), len(atoms)), dtype=Y.dtype)
-        residual = library.empty_like(Y)
-        for _ in range(steps):
-            library.clip(u, -problem.lam, problem.lam, out=leak)
-            library.subtract(u, leak, out=a)
-            library.matmul(a, atoms, out=residual)
-            library.subtract(Y, residual, out=residual)
-            library.matmul(residual, Phi, out=pull)
-            pull -= leak
-            pull *= rate
-            u += pull
+        u, leak, a, pull = library.zeros((4, *inputs[0].shape[:-1], len(atoms)), dtype=Y.dtype)
+        residual = library.empty_like(inputs[0])
+        low, high = (Y.dtype.type(x) if library is np else x for x in (-problem.lam, problem.lam))
+        for y in inputs:
+            for _ in range(steps):
+                if streaming:  # np.clip takes microseconds to start
+                    library.maximum(library.minimum(u, high, out=leak), low, out=leak)
+                else:
+                    library.clip(u, low, high, out=leak)
+                library.subtract(u, leak, out=a)
+                library.matmul(a, atoms, out=residual)
+                library.subtract(y, residual, out=residual)
+                library.matmul(residual, Phi, out=pull)
+                pull -= leak
+                pull *= rate
+                u += pull
         return u
 
     return run

@@ -15,6 +15,9 @@ from sklearn.datasets import load_sample_image
 import pylca
 from pylca._arrays import Array, DType
 
+# Length, atoms, and how many are active.
+_PLANTED = {"paper": (256, 512, 5), "gauss": (203, 611, 6)}
+
 
 @dataclass(frozen=True)
 class Lasso:
@@ -29,9 +32,17 @@ def lasso(name: str, signals: int, dtype: DType, cache: Path, training: int) -> 
         side = int(name.removeprefix("patch"))
         Phi, Y, lam = _learned(side, cache, training), _patches(side, signals, seed=1), 0.1
     else:
-        length, atoms, active = {"paper": (256, 512, 5), "gauss": (203, 611, 6)}[name]
-        Phi, Y, lam = *_planted(length, atoms, active, signals), 0.03
+        Phi, Y, lam = *_planted(*_PLANTED[name], signals), 0.03
     return Lasso(Phi.astype(dtype), Y.astype(dtype), lam)
+
+
+def drifting(name: str, frames: int, dtype: DType) -> Lasso:
+    """Frames that fade from one signal of `paper` or `gauss` to the next, every hundred."""
+    Phi, keys = _planted(*_PLANTED[name], frames // 100 + 2)
+    key, part = np.divmod(np.arange(frames) / 100, 1)
+    before, after = keys[key.astype(int)], keys[key.astype(int) + 1]
+    Y = np.cos(part * np.pi / 2)[:, None] * before + np.sin(part * np.pi / 2)[:, None] * after
+    return Lasso(Phi.astype(dtype), Y.astype(dtype), 0.03)
 
 
 @lru_cache(1)

@@ -17,14 +17,17 @@ if _find_spec("pylca._native") is None:
     )
 
 from pylca import activations, dictionaries
-from pylca._config import __version__, show_config
+from pylca._config import __version__, get_include, show_config
 from pylca._errors import ConvergenceWarning, TooLargeError
+from pylca._export import Budget, export_c
+from pylca._fixed_stream import FixedStream
 from pylca._hopfield import Hopfield
 from pylca._hopfield_results import Retrieval
 from pylca._lca import LCA
 from pylca._lca_results import Simulation, Solution
 from pylca._one_shot import solve
 from pylca._path import Path
+from pylca._stream import Stream
 from pylca.activations import MCP, SCAD, ElasticNet, Garrote, Group, Hard, LogSum, Soft
 
 if _TYPE_CHECKING:
@@ -36,8 +39,10 @@ __all__ = [
     "LCA",
     "MCP",
     "SCAD",
+    "Budget",
     "ConvergenceWarning",
     "ElasticNet",
+    "FixedStream",
     "Garrote",
     "Group",
     "Hard",
@@ -48,10 +53,13 @@ __all__ = [
     "Simulation",
     "Soft",
     "Solution",
+    "Stream",
     "TooLargeError",
     "__version__",
     "activations",
     "dictionaries",
+    "export_c",
+    "get_include",
     "show_config",
     "solve",
 ]

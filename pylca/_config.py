@@ -2,12 +2,13 @@
 
 import os
 import platform
+from pathlib import Path
 
 import numpy as np
 
 from pylca import _native
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if _forced := os.environ.get("PYLCA_ISA"):
     try:
@@ -32,3 +33,8 @@ def show_config() -> None:
     }
     for name, value in lines.items():
         print(f"{name:<16} {value}")
+
+
+def get_include() -> str:
+    """The folder that holds `pylca.h`, and in `csrc` the sources of the static library."""
+    return str(Path(_native.__file__).with_name("include"))

@@ -69,7 +69,7 @@ class Dictionary:
         self._bytes += size
         gram = self._kind.cache_bytes(*self.shape[::-1])
         self.cached = gram <= self.gram_limit and (size <= SMALL or not borrow)
-        self._packed = self.cached or size <= SMALL
+        self._packed |= self.cached or size <= SMALL
         if self._packed:
             # One copy for the kernels, and at worst another on the way to it.
             needed = 2 * (size + 256 * self.shape[1]) + self.cached * gram
@@ -103,6 +103,15 @@ class Dictionary:
         require_memory(count * self.shape[0] * self.dtype.itemsize, "The atoms", "use fewer")
         picks = SparseRows(np.arange(count + 1), atoms.astype(np.int32), np.ones(count, self.dtype))
         return self.native.reconstruct(picks, count, self.run(threads, False))
+
+    def packed(self) -> "Dictionary":
+        """Itself, or else a dense copy whose atoms the kernels can read where they are."""
+        if self._packed:
+            return self
+        twin = object.__new__(Dictionary)
+        twin.__dict__.update(self.__dict__, foreign=False, _packed=True)
+        twin._take_dense(self.columns(np.arange(self.shape[1])).T, False, _run.DEFAULT)
+        return twin
 
     def restricted(self, observed: Array, run: _run.Run) -> "Dictionary":
         """A dense dictionary with its other rows set to 0."""

@@ -16,6 +16,7 @@ from pylca._lca_results import Simulation, Solution
 from pylca._path import Path, follow
 from pylca._penalty import Penalty, least_silencing_lam
 from pylca._scalars import count, flag
+from pylca._stream import Stream
 from pylca.activations import Group, Soft
 
 SOFT = Soft()
@@ -254,6 +255,30 @@ class LCA:
         )
         _lca_outcomes.report(simulation)
         return simulation
+
+    def stream(
+        self,
+        steps: int,
+        *,
+        dt: float | None = None,
+        tau: float = 1.0,
+        lam_start: ArrayLike | None = None,
+        warm: bool = True,
+    ) -> Stream:
+        """A network that takes a fixed number of Euler steps on each frame that it is given.
+
+        It holds Φ as a dense array, whatever kind it was given as.
+
+        Parameters
+        ----------
+        steps : int
+            For each frame.
+        dt, tau, lam_start
+            As in `simulate`. λ falls anew in each frame.
+        warm : bool
+            Whether a frame starts from the states that the last one left, or from rest.
+        """
+        return Stream(self, steps, dt, tau, lam_start, warm)
 
     def reconstruct(
         self, codes: Any, *, threads: int | None = None, progress: bool | None = None

@@ -14,6 +14,7 @@ from pylca._dictionary import Dictionary
 from pylca._lca_history import NAMES, empty_history
 from pylca._lca_results import Simulation, Solution
 from pylca._masks import masked_rows
+from pylca._penalty import Penalty
 from pylca._run import Run
 from pylca._scalars import count, number, recorded
 
@@ -99,11 +100,7 @@ def simulate_batch(
     signals, observed, batched = _signals(net, Y, mask)
     atoms, steps, every = net._atoms, count(steps, "steps", 0), count(every, "every")
     penalty = net._penalty if lam is None else net._penalty.with_lam(lam)
-    falling, slope = None, penalty.slope
-    if lam_start is not None:
-        falling = penalty.activation._weights(lam_start, atoms, "lam_start")
-        _lca_inputs.check_fall(falling, penalty.weights)
-        slope = max(slope, penalty.activation._regularity(falling, penalty.nonneg)[0])
+    falling, slope = falling_lam(penalty, lam_start)
     if u0 is not None:
         signals, u0, batched = _lca_inputs.pair_with_signals(signals, batched, u0, atoms, "u0")
     tol = None if tol is None else number(tol, "tol")
@@ -119,7 +116,7 @@ def simulate_batch(
         width = atoms if picked is None else len(picked)
         history = empty_history(names, frames, len(signals), width, net._dtype)
     tau = number(tau, "tau", positive=True)
-    dt, rate = _step(net, dt, tau, slope)
+    dt, rate = step_size(net, dt, tau, slope)
     if observed is not None:
         dictionary, masks = _masked(dictionary, observed, signals, len(signals) * steps // 16, run)
 
@@ -145,7 +142,16 @@ def simulate_batch(
     )
 
 
-def _step(net: "LCA", dt: float | None, tau: float, slope: float) -> tuple[float, float]:
+def falling_lam(penalty: Penalty, lam_start: ArrayLike | None) -> tuple[Array | None, float]:
+    """The weights that λ falls from, and the largest slope of T on the way."""
+    if lam_start is None:
+        return None, penalty.slope
+    start = penalty.activation._weights(lam_start, len(penalty.weights), "lam_start")
+    _lca_inputs.check_fall(start, penalty.weights)
+    return start, max(penalty.slope, penalty.activation._regularity(start, penalty.nonneg)[0])
+
+
+def step_size(net: "LCA", dt: float | None, tau: float, slope: float) -> tuple[float, float]:
     """dt and dt/τ."""
     if dt is None:
         rate = min(0.1, 0.9 * net._safe_rate(slope))

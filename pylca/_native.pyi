@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, type_check_only
 
 from pylca._arrays import Array
+from pylca._fixed_stream import Tables
 from pylca._foreign import Foreign
 from pylca._hopfield_inputs import Request
 from pylca._run import Run
@@ -22,9 +23,14 @@ NO_FIXED_POINT: int
 NOT_A_NUMBER: int
 OVERFLOWED: int
 DIVERGED: int
+UNSUITED: int
+PUSH_NOT_FINITE: int
+PUSH_DIVERGED: int
+PUSH_BUSY: int
 COMPILER: str
 OPENMP: int
 
+def c_api() -> dict[str, Any]: ...
 def default_threads() -> int: ...
 def instruction_sets() -> dict[str, bool]: ...
 def instruction_set() -> str: ...
@@ -125,6 +131,7 @@ class Memory:
         """A record (energy, weight, entropy, index, score, mass, ceiling) for each query."""
     def moments(self, request: Request, /) -> tuple[Array, Array, Array]:
         """The count, mean and spread of the patterns that each query may use; one row if shared."""
+    def describe(self, tol: float, /) -> dict[str, Any]: ...
     @property
     def longest(self) -> float: ...
     def weights(self, request: Request, /) -> Array: ...
@@ -142,3 +149,46 @@ class Memory:
 
 class Memory32(Memory): ...
 class Memory64(Memory): ...
+
+@type_check_only
+class AnyStream:
+    """An outcome is 0 for success. None or False means that another thread is using it."""
+
+    def push(self, frame: Any, codes: Array, run: Run, /) -> int:
+        """UNSUITED, unless both are plain arrays that the kernels can use as they are."""
+    def run(self, frames: Array, run: Run, /) -> tuple[Array, int, int]:
+        """The codes, the outcome, and the row that has it."""
+    def read_memory(self) -> Array | None: ...
+    def write_memory(self, memory: Array, /) -> bool: ...
+    def residual(self) -> float | None: ...
+
+@type_check_only
+class Stream(AnyStream):
+    def __init__(
+        self,
+        dictionary: Dictionary,
+        penalty: Penalty,
+        steps: int,
+        rate: float,
+        lam_start: Array | None,
+        warm: bool,
+        /,
+    ) -> None: ...
+    def describe(self) -> dict[str, Any]: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def exponents(self) -> tuple[int, int]:
+        """The unit of the states, and the factor on frames, as powers of two."""
+
+@type_check_only
+class FixedStream(AnyStream):
+    def __init__(self, tables: Tables, /) -> None: ...
+    def run_integers(self, frames: Array, run: Run, /) -> tuple[Array, int, int]: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+
+class Stream32(Stream): ...
+class Stream64(Stream): ...
+class FixedStream32(FixedStream): ...
+class FixedStream64(FixedStream): ...

@@ -66,6 +66,10 @@ class Recall:
     def similarity(self) -> str:
         return self._similarity
 
+    @property
+    def _default_tol(self) -> float:
+        return 1e-5 if self._dtype == FLOAT32 else 1e-10
+
     def step(
         self,
         Q: ArrayLike,
@@ -189,7 +193,7 @@ class Recall:
         engine, patterns, _ = self._contents
         request = self._request(patterns, Q, beta, mask, exclude, threads, progress)
         queries = request.queries
-        tol = (1e-5 if self._dtype == FLOAT32 else 1e-10) if tol is None else number(tol, "tol")
+        tol = self._default_tol if tol is None else number(tol, "tol")
         max_iter = 10_000 if max_iter is None else count(max_iter, "max_iter")
         require_memory(2 * queries.nbytes + 96 * (queries.size // self._length), "The states")
         names = recorded(record, NAMES)

@@ -1,10 +1,13 @@
 """Assertions and problems that several test files use."""
 
+import os
+import shutil
 import subprocess
 import sys
 import textwrap
 
 import numpy as np
+import pytest
 
 import pylca
 from tests import reference
@@ -91,6 +94,31 @@ def noisy_memory(rng, patterns, length, queries, dtype, noise=0.3):
     X = rng.standard_normal((patterns, length)).astype(dtype)
     Q = X[np.arange(queries) % patterns] + noise * rng.standard_normal((queries, length))
     return X, Q.astype(dtype)
+
+
+def drifting(rng, Phi, frames, active=4):
+    """Signals of a few atoms, each of which swells and fades in its own time."""
+    times, codes = np.arange(frames), np.zeros((frames, Phi.shape[1]))
+    for _ in range(active * (frames // 20 + 1)):
+        bump = np.exp(-(((times - rng.uniform(0, frames)) / 10) ** 2))
+        codes[:, rng.integers(Phi.shape[1])] += rng.choice([-1, 1]) * rng.uniform(0.5, 1) * bump
+    return (codes @ Phi.T + 0.01 * rng.standard_normal((frames, len(Phi)))).astype(Phi.dtype)
+
+
+def needs(*programs):
+    """Skips a test, visibly, where a program is absent. CI sets PYLCA_ALL_TOOLS to forbid that."""
+    absent = [name for name in programs if not shutil.which(name)]
+    skipped = bool(absent) and not os.environ.get("PYLCA_ALL_TOOLS")
+    return pytest.mark.skipif(skipped, reason=f"needs {', '.join(absent)}")
+
+
+def run_program(*command, **options):
+    """Its output. It must succeed."""
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=600, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 def run_python(code, *, check=True, flags=(), preamble="import numpy as np, pylca", **options):

@@ -65,3 +65,12 @@ def test_hopfield_digits(run):
     assert filled < clamped < distance == 100
     assert min(accuracy for _, accuracy in lines[3:6]) > 90
     assert (lines[6][1:], lines[-1][1:]) == ([1, 500], [500, 1])
+
+
+def test_firmware(run):
+    linear, converged, steady, falling, fixed, saturations = (
+        numbers(s)[0] for s in run("firmware")[:6]
+    )
+    assert linear + 10 < steady < falling < converged
+    assert abs(fixed - falling) < 0.11
+    assert saturations == 0

@@ -35,6 +35,11 @@ def everything(dtype, threads=None):
         memory = pylca.Hopfield(X, 3, threads=threads)
         result = memory.retrieve(Q, tol=1e-2, threads=threads)
         results += [memory.step(Q, threads=threads), result.states, result.energy]
+    X, Q = noisy_memory(rng, 9000, 50, 100, dtype)
+    for alpha in 1, 1.5:
+        memory = pylca.Hopfield(X, 1, alpha=alpha, threads=threads)
+        results += [memory.retrieve(Q, threads=threads).states, memory.step(Q[0], threads=threads)]
+        results += [memory.weights(Q, 5, threads=threads).data]
     return [result.tobytes() for result in results]
 
 
@@ -79,6 +84,8 @@ def long_calls():
         "simulate dense": lambda: net.simulate(Y, 10**12, lam=0),
         # The calling thread finishes the first row at once, and then only waits.
         "simulate elsewhere": lambda: net.simulate(Y[:2] * [[0], [1]], 10**12, dt=1e-9, tol=0),
+        "push": lambda: net.stream(10**12).push(Y[0]),
+        "run": lambda: net.stream(3000).run(np.tile(Y, (1000, 1))),
         "step": lambda: pylca.Hopfield(X, 1).step(X),
         "energy": lambda: pylca.Hopfield(X, 1).energy(X),
         "entmax": lambda: pylca.Hopfield(X, 1e-9, alpha=1.5).step(X),

@@ -13,7 +13,7 @@ struct Weight {
 // The first point at which a user's function gave NaN, in the user's units.
 struct Failure {
   bool happened;
-  double argument, lam;
+  Wide argument, lam;
 };
 
 // A state is given as its signed excess over the dead zone, which keeps the digits of a code that
@@ -33,16 +33,16 @@ class Activator {
   const Failure& failure() const { return failure_; }
 
   // A user's function takes states and λ multiplied by this.
-  double unit() const { return power_of_two<double>(exponent_); }
+  Wide unit() const { return power_of_two<Wide>(exponent_); }
 
-  void fail(double argument, double lam) {
+  void fail(Wide argument, Wide lam) {
     if (!failure_.happened) failure_ = {true, argument, lam};
   }
 
   // T(u) and u − T(u) on padded arrays; both are 0 where the excess is.
-  PYLCA_INLINE void operator()(const double* excess, const double* threshold, const double* lam,
-                               double* code, double* leak, Index count) {
-    if (is_users()) return call_user(excess, threshold, lam, code, leak, count);
+  PYLCA_INLINE void operator()(const Wide* excess, const Wide* threshold, const Wide* lam,
+                               Wide* code, Wide* leak, Index count) {
+    if (!kFirmware && is_users()) return call_user(excess, threshold, lam, code, leak, count);
     functions_.respond(shape_, excess, threshold, lam, code, leak, count);
   }
 
@@ -57,10 +57,10 @@ class Activator {
       const double code = call_user(activation_.activate, u, weight.lam);
       return {shape_.from_user(code), u - shape_.from_user(code)};
     }
-    double lanes[5][kLanes<double>];
-    store(lanes[0], splat(excess));
-    store(lanes[1], splat(weight.threshold));
-    store(lanes[2], splat(weight.lam));
+    Wide lanes[5][kLanes<Wide>];
+    store(lanes[0], splat(Wide(excess)));
+    store(lanes[1], splat(Wide(weight.threshold)));
+    store(lanes[2], splat(Wide(weight.lam)));
     functions_.respond(shape_, lanes[0], lanes[1], lanes[2], lanes[3], lanes[4], 1);
     return {lanes[3][0], lanes[4][0]};
   }
@@ -94,31 +94,31 @@ class Activator {
 
  private:
   // Takes its arguments in own units, and returns the result in the user's.
-  double call_user(UserFunction function, double x, double lam) {
-    double result;
-    x = to_user_(x), lam = to_user_(lam);
+  double call_user(UserFunction function, double own_x, double own_lam) {
+    const Wide x = Wide(to_user_(own_x)), lam = Wide(to_user_(own_lam));
+    Wide result;
     function(&x, &lam, &result, 1);
     if (result != result) fail(x, lam);
     return result;
   }
 
-  PYLCA_HOT void call_user(const double* excess, const double* threshold, const double* lam,
-                           double* code, double* leak, Index count) {
+  PYLCA_HOT void call_user(const Wide* excess, const Wide* threshold, const Wide* lam, Wide* code,
+                           Wide* leak, Index count) {
     constexpr Index kRun = 8 * kPad;
-    alignas(kCacheLine) double states[kRun], weights[kRun];
-    const double to_user = unit(), from_user = 1 / to_user;
+    alignas(kCacheLine) Wide states[kRun], weights[kRun];
+    const Wide to_user = unit(), from_user = 1 / to_user;
     for (Index first = 0; first < count; first += kRun) {
       const Index run = min(kRun, count - first);
-      for (Index i = 0, n = first; i < run; i += kLanes<double>, n += kLanes<double>) {
+      for (Index i = 0, n = first; i < run; i += kLanes<Wide>, n += kLanes<Wide>) {
         // Spare lanes get harmless arguments, so that the function runs on whole vectors.
-        const auto used = lane_numbers<double>() < double(run - i);
+        const auto used = lane_numbers<Wide>() < Wide(run - i);
         const Real over = used ? load(excess + n) : Real{};
         const Real state = over == 0 ? over : over + with_sign(load(threshold + n), over);
         store(leak + n, state), store(states + i, to_user * state);
         store(weights + i, to_user * (used ? load(lam + n) : splat(lam[0])));
       }
-      activation_.activate(states, weights, code + first, round_up(run, kLanes<double>));
-      for (Index i = 0, n = first; i < run; i += kLanes<double>, n += kLanes<double>) {
+      activation_.activate(states, weights, code + first, round_up(run, kLanes<Wide>));
+      for (Index i = 0, n = first; i < run; i += kLanes<Wide>, n += kLanes<Wide>) {
         const Real state = load(leak + n), a = state == 0 ? state : from_user * load(code + n);
         store(code + n, a), store(leak + n, state - a);
         for_each_bit(true_lanes(a != a),

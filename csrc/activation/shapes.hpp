@@ -7,7 +7,7 @@
 
 namespace pylca::PYLCA_ISA {
 
-using Real = Vec<double>;
+using Real = Vec<Wide>;
 
 // T(u) and u − T(u). Either may be far smaller than u, so neither is derived from the other.
 struct Response {
@@ -17,10 +17,11 @@ struct Response {
 // A shape responds to the excess of u over its threshold, and knows λC(a) for a > 0. States, codes
 // and λ come in any one unit; `from_user` brings a parameter that is a code into it.
 struct Shape {
-  double parameter;
+  Wide parameter;
   Rescale from_user;
 
   static constexpr Family kFamily = Family::entrywise;
+  static constexpr double kParameterAbove = -kInfinity;
   double threshold(double lam) const { return lam; }
 };
 
@@ -34,6 +35,7 @@ struct Soft : Shape {
 
 struct ElasticNet : Shape {
   static constexpr const char* kName = "ElasticNet";
+  static constexpr double kParameterAbove = -0x1p-1074;
   static constexpr Family kFamily = Family::elastic_net;
 
   Response respond(Real excess, Real, Real lam) const {
@@ -45,6 +47,7 @@ struct ElasticNet : Shape {
 
 struct Scad : Shape {
   static constexpr const char* kName = "SCAD";
+  static constexpr double kParameterAbove = 2;
 
   Response respond(Real excess, Real, Real lam) const {
     const Real relief = min(max((excess - lam) * (1 / (parameter - 2)), Real{}), lam);
@@ -58,6 +61,7 @@ struct Scad : Shape {
 
 struct Mcp : Shape {
   static constexpr const char* kName = "MCP";
+  static constexpr double kParameterAbove = 1;
 
   Response respond(Real excess, Real, Real lam) const {
     const Real relief = min(excess * (1 / (parameter - 1)), lam);
@@ -85,13 +89,17 @@ struct Garrote : Shape {
 
 struct LogSum : Shape {
   static constexpr const char* kName = "LogSum";
+  static constexpr double kParameterAbove = 0;
 
   // Beyond these limits the cost is ℓ1, or nothing, to rounding.
-  double scale() const { return clamp(from_user(parameter), 0x1p-900, 0x1p900); }
+  Wide scale() const {
+    constexpr Wide kLimit = Wide(sizeof(Wide) == 4 ? 0x1p60 : 0x1p900);
+    return clamp(from_user(parameter), 1 / kLimit, kLimit);
+  }
 
   // The larger root of a² + (s − u)a − s(u − λ), by whichever form does not cancel.
   Response respond(Real excess, Real threshold, Real lam) const {
-    const double s = scale();
+    const Wide s = scale();
     const Real u = threshold + excess, per_size = 1 / (u + s);
     const Real lead = (u - s) * per_size, over = excess + (threshold - lam);
     const Real product = (s * per_size) * over;
@@ -126,18 +134,19 @@ struct Hard : Shape {
 struct ShapeFunctions {
   const char* name;
   Family family;
+  double parameter_above;
   // On padded arrays. The excess has the sign of u, and is 0 in the dead zone.
-  void (*respond)(const Shape&, const double* excess, const double* threshold, const double* lam,
-                  double* code, double* leak, Index count);
+  void (*respond)(const Shape&, const Wide* excess, const Wide* threshold, const Wide* lam,
+                  Wide* code, Wide* leak, Index count);
   double (*cost)(const Shape&, double a, double lam);
   double (*threshold)(const Shape&, double lam);
 };
 
 template <class Own>
-PYLCA_HOT void respond_to_all(const Shape& shape, const double* excess, const double* threshold,
-                              const double* lam, double* code, double* leak, Index count) {
+PYLCA_HOT void respond_to_all(const Shape& shape, const Wide* excess, const Wide* threshold,
+                              const Wide* lam, Wide* code, Wide* leak, Index count) {
   const Own own{shape};
-  for (Index i = 0; i < count; i += kLanes<double>) {
+  for (Index i = 0; i < count; i += kLanes<Wide>) {
     const Real given = load(excess + i);
     const Response response = own.respond(abs(given), load(threshold + i), load(lam + i));
     store(code + i, given == 0 ? Real{} : with_sign(response.code, given));
@@ -146,21 +155,26 @@ PYLCA_HOT void respond_to_all(const Shape& shape, const double* excess, const do
 }
 
 template <class Own>
-constexpr ShapeFunctions kFunctionsOf = {
-    Own::kName, Own::kFamily, respond_to_all<Own>,
-    [](const Shape& shape, double a, double lam) { return Own{shape}.cost(a, lam); },
-    [](const Shape& shape, double lam) { return Own{shape}.threshold(lam); }};
+constexpr ShapeFunctions functions_of() {
+  ShapeFunctions own{Own::kName,          Own::kFamily, Own::kParameterAbove,
+                     respond_to_all<Own>, nullptr,      nullptr};
+  if constexpr (!kFirmware) {
+    own.cost = [](const Shape& shape, double a, double lam) { return Own{shape}.cost(a, lam); };
+    own.threshold = [](const Shape& shape, double lam) { return Own{shape}.threshold(lam); };
+  }
+  return own;
+}
 
 inline constexpr ShapeFunctions kShapes[] = {
-    kFunctionsOf<Soft>,    kFunctionsOf<ElasticNet>, kFunctionsOf<Scad>, kFunctionsOf<Mcp>,
-    kFunctionsOf<Garrote>, kFunctionsOf<LogSum>,     kFunctionsOf<Hard>};
+    functions_of<Soft>(),    functions_of<ElasticNet>(), functions_of<Scad>(), functions_of<Mcp>(),
+    functions_of<Garrote>(), functions_of<LogSum>(),     functions_of<Hard>()};
 
-// False if there is no shape of that name.
+// False if there is no shape of that name, or the parameter does not suit it.
 inline bool find_shape(const char* name, Activation& activation) {
   for (const ShapeFunctions& shape : kShapes) {
     if (__builtin_strcmp(name, shape.name) != 0) continue;
     activation.family = shape.family, activation.shape = int(&shape - kShapes);
-    return true;
+    return activation.parameter > shape.parameter_above && activation.parameter < kInfinity;
   }
   return false;
 }

@@ -6,7 +6,7 @@
 namespace pylca {
 
 // out[i] = f(x[i], lam[i]), in the user's units.
-using UserFunction = void (*)(const double* x, const double* lam, double* out, Index count);
+using UserFunction = void (*)(const Wide* x, const Wide* lam, Wide* out, Index count);
 
 // The activations that have faster routes than the general one, and the one that is not entrywise.
 enum class Family { soft, elastic_net, hard, entrywise, group };
@@ -14,7 +14,7 @@ enum class Family { soft, elastic_net, hard, entrywise, group };
 struct Activation {
   Family family;
   int shape;  // its place in shapes.hpp
-  double parameter;
+  Wide parameter;
   UserFunction activate, cost;  // a user's own in place of a shape; `cost` may be null even then
 };
 

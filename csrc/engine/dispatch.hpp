@@ -24,12 +24,17 @@ const InstructionSet& current_instruction_set();
 void select_instruction_set(const std::string& name);
 
 template <class T>
-const Kernels<T>& current_kernels() {
+const Kernels<T>& kernels_of(const InstructionSet& set) {
   if constexpr (std::is_same_v<T, float>) {
-    return current_instruction_set().kernels->float32;
+    return set.kernels->float32;
   } else {
-    return current_instruction_set().kernels->float64;
+    return set.kernels->float64;
   }
+}
+
+template <class T>
+const Kernels<T>& current_kernels() {
+  return kernels_of<T>(current_instruction_set());
 }
 
 }  // namespace pylca

@@ -15,10 +15,11 @@ namespace pylca {
 // Reading an element from memory costs about this many multiply-adds.
 inline constexpr double kReadCost = 4;
 
-inline std::invalid_argument not_finite(const char* name, const char* row_name, Index row) {
-  return std::invalid_argument(std::string(name) + " has NaN or inf in " + row_name + " " +
-                               std::to_string(row));
-}
+struct NotFinite : std::invalid_argument {
+  NotFinite(const char* name, const char* row_name, Index row)
+      : invalid_argument(std::string(name) + " has NaN or inf in " + row_name + " " +
+                         std::to_string(row)) {}
+};
 
 // Throws with the first bad row. Rows are contiguous, or all the same one.
 template <class T>
@@ -35,7 +36,7 @@ void require_finite(Job& job, const Kernels<T>& kernels, Rows<const T> rows, con
   if (finite) return;
   Index row = 0;
   while (row + 1 < count && kernels.all_finite(rows[row], rows.length)) ++row;
-  throw not_finite(name, row_name, row);
+  throw NotFinite(name, row_name, row);
 }
 
 // Copies rows with their entries brought near 1 by a power of two, and zeroes the space between

@@ -2,11 +2,7 @@
 #include "engine/kernels.hpp"
 
 #include "activation/apply.hpp"
-#include "hopfield/cut.hpp"
-#include "hopfield/estimate.hpp"
-#include "hopfield/select.hpp"
-#include "hopfield/softmax.hpp"
-#include "hopfield/states.hpp"
+#include "hopfield/recall.hpp"
 #include "lca/evaluate.hpp"
 #include "lca/relax/batch.hpp"
 #include "lca/simulate.hpp"
@@ -14,6 +10,8 @@
 #include "lca/states.hpp"
 #include "linalg/columns.hpp"
 #include "linalg/shadow.hpp"
+#include "stream/fixed.hpp"
+#include "stream/floating.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -42,6 +40,10 @@ constexpr Kernels<T> kTable = {
     .drive = drive<T>,
     .reconstruct = reconstruct<T>,
     .fixed_point_states = fixed_point_states<T>,
+    .push = push<T>,
+    .stream_residual = stream_residual<T>,
+    .push_fixed = push_fixed<T>,
+    .recall = recall<T>,
     .stage = stage<T>,
     .exact_dot = exact_dot<T>,
     .mix = mix<T>,
@@ -61,6 +63,9 @@ constexpr Kernels<T> kTable = {
 
 // Constant-initialised: no code of this instruction set runs until it is chosen.
 extern constinit const KernelSet kKernels = {
-    {find_shape, find_thresholds, apply_activation, apply_cost}, kTable<float>, kTable<double>};
+    {find_shape, find_thresholds, apply_activation, apply_cost},
+    {push_fixed<int16_t>, fixed_residual},
+    kTable<float>,
+    kTable<double>};
 
 }  // namespace pylca::PYLCA_ISA

@@ -3,6 +3,7 @@
 
 #include "hopfield/types.hpp"
 #include "lca/types.hpp"
+#include "stream/types.hpp"
 
 namespace pylca {
 
@@ -37,6 +38,13 @@ struct Kernels {
   Index (*fixed_point_states)(const DictionaryView<T>&, const Penalty&, Rows<const T> signals,
                               Rows<const bool> mask, const CodeRows<T>&, Rows<T> out, Workspace);
 
+  Index (*push)(const StreamModel<T>&, T* memory, const T* frame, T* codes, Pushed&, Interrupt,
+                Workspace);
+  Index (*stream_residual)(const StreamModel<T>&, const T* memory, double& residual, Workspace);
+  Index (*push_fixed)(const FixedModel&, FixedMemory, const T* frame, T* codes, Pushed&, Interrupt,
+                      Workspace);
+
+  Index (*recall)(const RecallTask<T>&, Recalled&, Workspace);
   void (*stage)(const Table<T>&, Index first, Rows<T> out);
   double (*exact_dot)(const T* x, const T* y, Index length);
   Index (*mix)(const Table<T>&, const SparseVector<T>* weights, Rows<T> sums, Interrupt, Workspace);
@@ -67,8 +75,15 @@ struct ActivationKernels {
   Map activate, cost;
 };
 
+struct IntegerKernels {
+  Index (*push)(const FixedModel&, FixedMemory, const int16_t* frame, int16_t* codes, Pushed&,
+                Interrupt, Workspace);
+  Index (*residual)(const FixedModel&, FixedMemory, double& residual, Workspace);
+};
+
 struct KernelSet {
   ActivationKernels activation;
+  IntegerKernels integer;
   Kernels<float> float32;
   Kernels<double> float64;
 };

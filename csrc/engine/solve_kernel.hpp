@@ -9,9 +9,15 @@
 
 namespace pylca {
 
-// The codes are in the worker's workspace. They have no starts if the job was cancelled.
 template <class T>
-SparseRows<T> run_solver(Worker& worker, const Kernels<T>& kernels, SolveTask<T> task) {
+struct SolverChoice {
+  typename Kernels<T>::Solve kernel;
+  bool active_set;
+  Index most_active;
+};
+
+template <class T>
+SolverChoice<T> choose_solver(const Kernels<T>& kernels, const SolveTask<T>& task) {
   const Penalty& penalty = task.penalty;
   const bool active_set = penalty.is_lasso() && !task.passes;
   const bool homogeneous = penalty.groups.count || penalty.activation.family == Family::soft;
@@ -20,16 +26,25 @@ SparseRows<T> run_solver(Worker& worker, const Kernels<T>& kernels, SolveTask<T>
                                     : kernels.solve_entrywise;
   // Only the plain lasso's active atoms are sure to be independent.
   const Rows<const T> atoms = task.dictionary.atoms;
-  const Index most =
-      active_set && !penalty.ridge() ? std::min(atoms.count, atoms.length) : atoms.count;
+  const bool independent = active_set && !penalty.ridge();
+  return {kernel, active_set, independent ? std::min(atoms.count, atoms.length) : atoms.count};
+}
+
+// The codes are in the worker's workspace. They have no starts if the job was cancelled.
+template <class T>
+SparseRows<T> run_solver(Worker& worker, const Kernels<T>& kernels, SolveTask<T> task) {
+  const SolverChoice<T> solver = choose_solver(kernels, task);
+  const Index most = solver.most_active;
   // A factor grows with the square of the capacity, and few signals need all of it.
   SparseRows<T> codes{};
   for (Index capacity = 256; !codes.starts && !worker.cancelled(); capacity *= 4) {
     // Past this the general solver's two matrices would take gigabytes, so it does without them.
-    if (!active_set && !task.passes && std::min(capacity, most) > 8192) task.passes = kInfinity;
+    if (!solver.active_set && !task.passes && std::min(capacity, most) > 8192)
+      task.passes = kInfinity;
     task.capacity = task.passes ? most : std::min(capacity, most);
-    worker.call(
-        [&](Workspace workspace) { return kernel(task, codes, worker.interrupt(), workspace); });
+    worker.call([&](Workspace workspace) {
+      return solver.kernel(task, codes, worker.interrupt(), workspace);
+    });
   }
   return codes;
 }

@@ -18,7 +18,7 @@ struct Probe {
   T anchor;
   T gain;
   T norm;  // of its vector
-  double score_unit;
+  Wide score_unit;
 };
 
 // No score is larger in magnitude.
@@ -47,14 +47,14 @@ Probe<T> make_probe(const MemoryView<T>& memory, const Queries<T>& queries, Inde
       exponent = patterns.exponent;
       copy_padded(vector, query, length, power_of_two<T>(-exponent));
     }
-    anchor = T(Rescale(patterns.exponent - exponent)(1.0));
+    anchor = T(Rescale(patterns.exponent - exponent)(Wide(1)));
     if (patterns.centre) subtract_centre(patterns, anchor, low, vector);
     if (const bool* observed = queries.observed(i)) {
       for (Index k = 0; k < length; ++k) vector[k] = observed[k] ? vector[k] : 0;
     }
   } else if (patterns.centre && patterns.exponent - exponent < 32) {
     // A query that is nearer the origin than the centre is more exact as it stands.
-    const T unit = T(Rescale(patterns.exponent - exponent)(1.0));
+    const T unit = T(Rescale(patterns.exponent - exponent)(Wide(1)));
     const T from_centre = sum_over<T>(length, [&](Index k) {
       return square(load(vector + k) - unit * load(patterns.centre + k));
     });
@@ -62,15 +62,15 @@ Probe<T> make_probe(const MemoryView<T>& memory, const Queries<T>& queries, Inde
       subtract_centre(patterns, anchor = unit, low, vector);
     }
   }
-  const T norm = T(__builtin_sqrt(dot(vector, vector, length)));
+  const T norm = sqrt(dot(vector, vector, length));
   const bool cosine = memory.similarity == Similarity::cosine;
   const Rescale rescale(cosine ? 0 : exponent + patterns.exponent);
-  const auto true_score = [=](double x) { return cosine && norm > 0 ? x / norm : rescale(x); };
+  const auto true_score = [=](Wide x) { return cosine && norm > 0 ? x / norm : rescale(x); };
   // Below the least gain every weight is 1 to rounding, and the energy is linear in the scores.
-  constexpr double kLeastGain = sizeof(T) == 4 ? 0x1p-72 : 0x1p-400;
-  const double gain = true_score(queries.beta) / kLn2;
-  return {anchor, T(clamp<double>(gain, kLeastGain, Traits<T>::kHuge)), norm,
-          gain < kLeastGain ? true_score(1 / kLeastGain) : kLn2 / queries.beta};
+  constexpr Wide kLeastGain = Wide(sizeof(T) == 4 ? 0x1p-72 : 0x1p-400);
+  const Wide gain = true_score(queries.beta) / Wide(kLn2);
+  return {anchor, T(clamp<Wide>(gain, kLeastGain, Traits<T>::kHuge)), norm,
+          gain < kLeastGain ? true_score(1 / kLeastGain) : Wide(kLn2) / queries.beta};
 }
 
 }  // namespace pylca::PYLCA_ISA

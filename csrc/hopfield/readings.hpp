@@ -85,7 +85,7 @@ inline Reading read_survey(const Softmax& softmax, double mass) {
                               : __builtin_log2(mean);
   const double entropy = __builtin_log(softmax.total) - kLn2 * softmax.moment / softmax.total;
   const double excess = log_mean < 0 ? -log_mean * softmax.score_unit : 0;
-  return {excess, 1 / softmax.total, entropy, softmax.best, 0, 0, 0};
+  return {Wide(excess), 1 / softmax.total, Wide(entropy), softmax.best, 0, 0, 0};
 }
 
 // Only a survey knows the energy and the entropy.

@@ -24,7 +24,7 @@ Index select(const MemoryView<T>& memory, const Queries<T>& queries, const Level
     const Index place = queries.row(i) - levels.first;
     int32_t* end = lists[i].index;
     const auto list = [&](Index n) { *end++ = int32_t(n); };
-    if (levels.rows.data) {
+    if (!kFirmware && levels.rows.data) {
       for_reaching(levels.rows[place], 0, patterns.count, levels.sightings[place].cut, list);
     } else {
       for_allowed(patterns.count, queries.excluded(i), list);
@@ -38,7 +38,7 @@ Index select(const MemoryView<T>& memory, const Queries<T>& queries, const Level
   Index first = 0;
   const auto begin = [&](Index from, Index count) {
     first = from;
-    if (crowded) scorer.score_all(first, scorer.block(first, count), scores);
+    if (!kFirmware && crowded) scorer.score_all(first, scorer.block(first, count), scores);
     return !pacer.stopped();
   };
   const auto visit = [&](Index i, Index from, Index to) {
@@ -60,7 +60,7 @@ template <class T>
 Reading weigh_softmax(T depth, Candidates<T>& list) {
   const T top = max_lanes(close_scores(list.score, list.count));
   const int32_t best = list.index[place_of(list.score, top)];
-  double total = 0;
+  Wide total = 0;
   for (Index n = 0; n < list.count; n += 16 * kPad) {
     total +=
         sum_lanes(exponentiate(list.score + n, min(16 * kPad, list.count - n), top, T(list.gain)));

@@ -31,7 +31,7 @@ class SoftmaxFold {
       store(totals(i), Vec<T>{});
       if (parts_.payload) clear(parts_.sums[i], payload_.length);
     }
-    if (scorer_.tiled()) {
+    if (!kFirmware && scorer_.tiled()) {
       absorb_together(first, last);
     } else {
       absorb_singly(first, last);
@@ -81,7 +81,7 @@ class SoftmaxFold {
     const Vec<T> tops = close_scores(scores, count);
     // A new top is rare, so the weights need not wait for it.
     if (true_lanes(tops > T(softmax.top))) raise(i, scores, first, max_lanes(tops), scales);
-    if (!parts_.payload) return tally(scores, scales, count, softmax);
+    if (!kFirmware && !parts_.payload) return tally(scores, scales, count, softmax);
     store(totals(i),
           load(totals(i)) + exponentiate(scores, count, T(softmax.top), T(softmax.gain)));
   }
@@ -90,7 +90,7 @@ class SoftmaxFold {
     Softmax& softmax = parts_.softmax[i];
     const Index place = place_of(scores, top);
     softmax.best = first + place;
-    if (!parts_.payload) {
+    if (!kFirmware && !parts_.payload) {
       raise_top<T>(softmax, top);
       return tally_top(scores, scales, place, softmax);
     }

@@ -37,7 +37,7 @@ void write_states(const Queries<T>& queries, const Parts<T>& parts, T* states, T
     }
     if (moved) {
       fill<T>(sum + length, padded(length) - length, 0);
-      moved[queries.row(i)] = T(__builtin_sqrt(dot<T>(sum, sum, length)));
+      moved[queries.row(i)] = sqrt(dot<T>(sum, sum, length));
     }
   }
 }

@@ -39,7 +39,7 @@ template <class T>
 struct Queries {
   const T* data;
   Index first, count;
-  double beta;
+  Wide beta;
   Rows<const bool> mask = {};  // the entries that were observed; its data may be null
   // The patterns that each query may not use, ascending, as compressed rows; or one row for all.
   const int64_t* excluded_starts = nullptr;
@@ -75,15 +75,15 @@ PYLCA_INLINE void for_allowed(Index patterns, SparseVector<T> excluded, Visit vi
 
 // One query's softmax over some of the patterns, with weights 2^z, z = gain · (score − top).
 struct Softmax {
-  double gain, top;
-  double score_unit;  // the true score per unit of z
+  Wide gain, top;
+  Wide score_unit;  // the true score per unit of z
   Index best;
-  double total;  // Σ 2^z
+  Wide total;  // Σ 2^z
   // Only in a survey, with m = 1/scales[i]:
-  double moment;    // Σ z·2^z
-  double mass;      // Σ m
-  double weighted;  // Σ m·2^z
-  double deficit;   // Σ m·(2^z − 1), which keeps its digits when all z are near 0
+  Wide moment;    // Σ z·2^z
+  Wide mass;      // Σ m
+  Wide weighted;  // Σ m·2^z
+  Wide deficit;   // Σ m·(2^z − 1), which keeps its digits when all z are near 0
 };
 
 // Softmax parts for a group of queries. Without a payload the pass is a survey.
@@ -116,6 +116,19 @@ struct Levels {
   Index first;
 };
 
+// Whether a memory is large enough for levels to pay.
+template <class T>
+PYLCA_INLINE bool worth_levels(const Table<T>& patterns) {
+  return patterns.count >= 64 && patterns.count * patterns.length >= 1 << 14;
+}
+
+// The longest list that beats a softmax over all patterns. A listed pattern costs more than one in
+// a tile, above all a short one.
+template <class T>
+PYLCA_INLINE Index affordable_entries(const Table<T>& patterns) {
+  return patterns.count * (patterns.length + 12) / (3 * patterns.length + 200);
+}
+
 // Which patterns matter: the best `top`, or with top = 0 those that have weight.
 struct Goal {
   Index top;
@@ -128,16 +141,38 @@ struct Candidates {
   int32_t* index;
   T* score;
   Index count;
-  double gain, score_unit;
+  Wide gain, score_unit;
+};
+
+// One query, from start to finish.
+template <class T>
+struct RecallTask {
+  MemoryView<T> memory;
+  const Table<T>* values;  // if given, their weighted mean is read at the query, with no update
+  Wide beta;
+  T settled;  // the move, in stored units, at which a state has converged
+  Index max_iterations;
+  bool skips;                 // whether to look for negligible patterns, which makes the time vary
+  const T* query;             // may be `out`
+  const unsigned char* mask;  // not 0 where an entry was observed; may be null
+  T* out;
+};
+
+// The best pattern and its weight are those of the last update.
+struct Recalled {
+  Index iterations, index;
+  Wide weight;
+  bool converged;
+  bool finite;  // the query; otherwise nothing was done
 };
 
 // What a state retrieves. The last three let readings of separate memories be joined.
 struct Reading {
-  double energy, weight, entropy;
+  Wide energy, weight, entropy;
   int64_t index;
-  double score;    // of that pattern, up to a term that depends on the state alone
-  double mass;     // of the patterns that the state may use
-  double ceiling;  // the constant ½M² in its energy
+  Wide score;    // of that pattern, up to a term that depends on the state alone
+  Wide mass;     // of the patterns that the state may use
+  Wide ceiling;  // the constant ½M² in its energy
 };
 
 }  // namespace pylca

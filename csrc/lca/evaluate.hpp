@@ -67,7 +67,7 @@ Index reconstruct(const DictionaryView<T>& dictionary, const CodeRows<T>& codes,
   const Synthesiser<T> combine(arena, dictionary);
   const Rows<T> sums = arena.take_rows<T>(out.count, out.length);
   if (arena.missing()) return arena.missing();
-  SparseVector<T> weights[kPanel<T>];
+  SparseVector<T> weights[kPanel<T>] = {};
   for (Index i = 0; i < out.count; ++i) weights[i] = readers[i][i];
   combine(weights, sums);
   const T unit = power_of_two<T>(dictionary.exponent);

@@ -15,8 +15,8 @@ class Firing {
   Firing(Arena& arena, Index neurons, const Penalty& penalty)
       : penalty_(penalty), activator_(penalty.activation, penalty.nonneg) {
     const bool needed = penalty.activation.family != Family::soft;
-    double** const arrays[] = {&excess_, &threshold_, &lam_, &code_, &leak_};
-    for (double** array : arrays) *array = arena.take<double>(needed ? neurons : 0);
+    Wide** const arrays[] = {&excess_, &threshold_, &lam_, &code_, &leak_};
+    for (Wide** array : arrays) *array = arena.take<Wide>(needed ? neurons : 0);
   }
 
   const Failure& failure() const { return activator_.failure(); }
@@ -31,7 +31,7 @@ class Firing {
       fire_groups(to, wiring, marks);
     } else if (8 * before <= count) {
       return fire_marked(to, wiring, marks, scale);
-    } else if (activator_.is_users()) {
+    } else if (!kFirmware && activator_.is_users()) {
       fire_users(to, wiring.lam, count, marks);
     } else {
       fire_shape(to, wiring, count);
@@ -44,13 +44,12 @@ class Firing {
   }
 
  private:
-  PYLCA_INLINE static Real wide(const T* from) { return load_as<double>(from); }
+  PYLCA_INLINE static Real wide(const T* from) { return load_as<Wide>(from); }
 
   // When few neurons are outside the dead zone, only they are looked at, packed side by side.
   PYLCA_INLINE Index fire_marked(const Neurons<T> to, const Wiring<T>& wiring, const Marks<T> marks,
                                  T scale) {
-    double *excess = excess_, *thresholds = threshold_, *lams = lam_, *codes = code_,
-           *leaks = leak_;
+    Wide *excess = excess_, *thresholds = threshold_, *lams = lam_, *codes = code_, *leaks = leak_;
     const T *threshold = wiring.threshold, *lam = wiring.lam;
     Index count = 0, active = 0;
     marks.for_each(wiring.count, [&](Index n) {
@@ -70,10 +69,9 @@ class Firing {
   }
 
   PYLCA_INLINE void fire_shape(const Neurons<T> to, const Wiring<T>& wiring, Index count) {
-    double *excess = excess_, *thresholds = threshold_, *lams = lam_, *codes = code_,
-           *leaks = leak_;
+    Wide *excess = excess_, *thresholds = threshold_, *lams = lam_, *codes = code_, *leaks = leak_;
     const T *threshold = wiring.threshold, *lam = wiring.lam;
-    for (Index n = 0; n < count; n += kLanes<double>) {
+    for (Index n = 0; n < count; n += kLanes<Wide>) {
       const Real over = wide(to.state + n) - wide(to.leak + n);
       store(excess + n, over == 0 ? over : over + wide(to.low + n));
       store(thresholds + n, wide(threshold + n)), store(lams + n, wide(lam + n));
@@ -89,9 +87,9 @@ class Firing {
 
   PYLCA_INLINE void fire_users(const Neurons<T> to, const T* lam, Index count,
                                const Marks<T> marks) {
-    double *states = excess_, *lams = lam_, *codes = code_;
-    const double unit = activator_.unit(), per_unit = 1 / unit;
-    for (Index n = 0; n < count; n += kLanes<double>) {
+    Wide *states = excess_, *lams = lam_, *codes = code_;
+    const Wide unit = activator_.unit(), per_unit = 1 / unit;
+    for (Index n = 0; n < count; n += kLanes<Wide>) {
       store(states + n, unit * (wide(to.state + n) + wide(to.low + n)));
       store(lams + n, unit * wide(lam + n));
     }
@@ -112,23 +110,23 @@ class Firing {
   PYLCA_HOT void fire_groups(const Neurons<T> to, const Wiring<T>& wiring, const Marks<T> marks) {
     const Groups groups = penalty_.groups;
     const Index count = round_up(wiring.count, kLanes<T>);
-    const Real lowest = splat(penalty_.nonneg ? 0 : -kInfinity);
-    double *pulls = excess_, *leaked = leak_, *shares = code_, *lams = lam_;
-    for (Index n = 0; n < count; n += kLanes<double>) {
+    const Real lowest = splat(penalty_.nonneg ? 0 : Wide(-kInfinity));
+    Wide *pulls = excess_, *leaked = leak_, *shares = code_, *lams = lam_;
+    for (Index n = 0; n < count; n += kLanes<Wide>) {
       store(pulls + n, max(wide(to.state + n) + wide(to.low + n), lowest));
     }
     for (Index g = 0, i = 0; g < groups.count; ++g) {
-      double squares = 0;
+      Wide squares = 0;
       lams[g] = wiring.lam[groups.members[i]];
       for (const Index last = groups.starts[g + 1]; i < last; ++i) {
         squares += square(pulls[groups.members[i]]);
       }
       shares[g] = squares;
     }
-    for (Index g = 0; g < groups.count; g += kLanes<double>) {
-      store(shares + g, min(load(lams + g) / sqrt(load(shares + g)), splat(1.0)));
+    for (Index g = 0; g < groups.count; g += kLanes<Wide>) {
+      store(shares + g, min(load(lams + g) / sqrt(load(shares + g)), splat(Wide(1))));
     }
-    fill(leaked + count - kLanes<T>, kLanes<T>, 1.0);
+    fill(leaked + count - kLanes<T>, kLanes<T>, Wide(1));
     for (Index n = 0, last = wiring.count; n < last; ++n) leaked[n] = shares[groups.label[n]];
     for (Index n = 0; n < count; n += kLanes<T>) {
       const auto part = [=](Index i) { return load(leaked + n + i) * load(pulls + n + i); };
@@ -142,7 +140,7 @@ class Firing {
 
   const Penalty& penalty_;
   Activator activator_;
-  double *excess_, *threshold_, *lam_, *code_, *leak_;
+  Wide *excess_, *threshold_, *lam_, *code_, *leak_;
 };
 
 }  // namespace pylca::PYLCA_ISA

@@ -141,7 +141,7 @@ class Simulator {
   }
 
   void step_together(const Index* rows, Index count) {
-    SparseVector<T> inhibitions[kPanel<T>];
+    SparseVector<T> inhibitions[kPanel<T>] = {};
     for (Index i = 0; i < count; ++i) {
       const Neurons<T>& neurons = runs_[rows[i]].neurons;
       inhibitions[i] = {neurons.active, neurons.inhibition, neurons.active_count};

@@ -37,6 +37,12 @@ class Arena {
     return {take<T>(count * stride), count, length, stride};
   }
 
+  // What has not been taken, for other kernels. Only if nothing is missing.
+  Workspace rest() const {
+    return {static_cast<char*>(workspace_.data) + used_, workspace_.bytes - used_};
+  }
+  Index used() const { return used_; }
+
   // The size that the workspace must have, or 0 if it is large enough.
   Index missing() const { return used_ > workspace_.bytes ? used_ : 0; }
 

@@ -14,7 +14,7 @@ PYLCA_INLINE void dots(RowAt row, Index count, const Sum* x, Index length, Sum* 
                        Prefetch&& prefetch = {}) {
   constexpr int kRows = kLanes<Sum>;
   const auto group = [=, &prefetch](auto row_of_lane) __attribute__((always_inline)) {
-    Vec<Sum> sums[kRows] = {};
+    Accumulator<Sum> sums[kRows] = {};
     for (Index k = 0; k < length; k += kLanes<Sum>) {
       const Vec<Sum> part = load(x + k);
       prefetch.template consumed<sizeof sums>();
@@ -23,7 +23,10 @@ PYLCA_INLINE void dots(RowAt row, Index count, const Sum* x, Index length, Sum* 
         add_product(sums[lane], load_as<Sum>(row_of_lane(lane) + k), part);
       }
     }
-    return sum_each(sums);
+    Vec<Sum> vectors[kRows];
+    PYLCA_UNROLL
+    for (int lane = 0; lane < kRows; ++lane) vectors[lane] = sums[lane];
+    return sum_each(vectors);
   };
   Index i = 0;
   for (; i + kRows <= count; i += kRows) {

@@ -57,7 +57,8 @@ template <class List>
 bool is_crowded(const List* lists, Index count, Index rows, Index length) {
   Index entries = 0;
   for (Index i = 0; i < count; ++i) entries += lists[i].count;
-  return count >= 4 && entries * (kStreamingCost * length + 128) > count * rows * (length + 8);
+  return !kFirmware && count >= 4 &&
+         entries * (kStreamingCost * length + 128) > count * rows * (length + 8);
 }
 
 // The stretch for picking rows: what the second-level cache holds, if the lists are long enough to
@@ -67,7 +68,9 @@ Index stretch_for(const List* lists, Index count, const Table<T>& table) {
   Index entries = 0;
   for (Index i = 0; i < count; ++i) entries += lists[i].count;
   const Index cached = (1 << 18) / (table.length * Index(sizeof(T)));
-  return min(max(cached, 24 * count * table.count / max<Index>(entries, 1)), table.count);
+  return count == 1
+             ? table.count
+             : min(max(cached, 24 * count * table.count / max<Index>(entries, 1)), table.count);
 }
 
 // sums[i] = Σ weights[i].value · table[weights[i].index], with ascending indices.
@@ -90,7 +93,7 @@ Index mix(const Table<T>& table, const SparseVector<T>* weights, Rows<T> sums, I
   const auto visit = [&](Index i, Index from, Index to) {
     const SparseVector<T> list = weights[i];
     pacer.spend((to - from) * table.length);
-    if (crowded) {
+    if (!kFirmware && crowded) {
       clear(spread[i], rows);
       for (; from < to; ++from) spread[i][list.index[from] - first] = list.value[from];
       if (i + 1 == sums.count) add_block(reader.block(first, rows), spread.view(), sums);

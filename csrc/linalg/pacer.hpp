@@ -14,9 +14,10 @@ class Pacer {
 
   // Counts multiply-adds; true once the caller has asked to stop.
   bool spend(Index operations) {
-    if ((budget_ -= operations) < 0 && !stopped_) {
+    if (!kFirmware && (budget_ -= operations) < 0 && !stopped_) {
       budget_ = kInterval;
-      stopped_ = interrupt_.requested(interrupt_.context, double(done_) / units_);
+      stopped_ =
+          interrupt_.requested && interrupt_.requested(interrupt_.context, double(done_) / units_);
     }
     return stopped_;
   }

@@ -18,7 +18,7 @@ inline constexpr Index kBlockRows = 96;
 // Below about a third of a panel, taking the vectors one by one is faster than padding them.
 template <class T>
 PYLCA_INLINE bool fills_panel(Index vectors) {
-  return 3 * vectors > kPanel<T>;
+  return !kFirmware && 3 * vectors > kPanel<T>;
 }
 
 // panel[k][i] = vectors[i][k], with zeros in spare lanes. The rows and the panel are padded.

@@ -19,6 +19,7 @@ class NextBlock {
 
   template <Index Bytes>
   PYLCA_INLINE void consumed() {
+    if (kFirmware) return;
     PYLCA_UNROLL
     for (Index at = 0; at < Bytes / 2; at += kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const void*>(next_ + at));

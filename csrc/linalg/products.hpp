@@ -49,6 +49,7 @@ class Correlator {
 
  private:
   static Index packed_of(Index vectors) {
+    if (kFirmware) return 0;
     return fills_panel<T>(vectors % kPanel<T>) ? vectors : vectors - vectors % kPanel<T>;
   }
 

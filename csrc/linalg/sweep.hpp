@@ -12,8 +12,8 @@ enum class Order { forwards, backwards };
 // Callers fuse their elementwise work into `start` and `finish`. Rows are read in whole vectors.
 // Every entry is summed in the same order, so equal columns give equal bits.
 // Repeated sweeps over the same rows should alternate their order: each then starts on the parts
-// that the last one left in cache.
-template <int Vectors = 8, class Sum, class RowAt, class Start, class Finish,
+// that the last one left in cache. Firmware takes narrow tiles, to save flash.
+template <int Vectors = kFirmware ? 4 : 8, class Sum, class RowAt, class Start, class Finish,
           class Prefetch = NoPrefetch>
 PYLCA_INLINE void sweep(RowAt row, const Sum* weight, Index count, Index length, Start&& start,
                         Finish&& finish, Order order = Order::forwards, Prefetch&& prefetch = {},
@@ -22,7 +22,7 @@ PYLCA_INLINE void sweep(RowAt row, const Sum* weight, Index count, Index length,
   const Index tiles = size_t(length - first + kStep - 1) / kTile, end = first + tiles * kTile;
   const Index stride = order == Order::forwards ? kTile : -kTile;
   for (Index t = 0, n = stride > 0 ? first : end - kTile; t < tiles; ++t, n += stride) {
-    Vec<Sum> sums[Vectors];
+    Accumulator<Sum> sums[Vectors];
     PYLCA_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[v] = start(n + v * kStep);
     for (Index i = 0; i < count; ++i) {
@@ -30,14 +30,16 @@ PYLCA_INLINE void sweep(RowAt row, const Sum* weight, Index count, Index length,
       const Vec<Sum> factor = splat(weight[i]);
       prefetch.template consumed<sizeof sums>();
       PYLCA_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[v] += factor * load_as<Sum>(part + v * kStep);
+      for (int v = 0; v < Vectors; ++v)
+        add_product(sums[v], factor, load_as<Sum>(part + v * kStep));
     }
     PYLCA_UNROLL
-    for (int v = 0; v < Vectors; ++v) finish(n + v * kStep, sums[v]);
+    for (int v = 0; v < Vectors; ++v) finish(n + v * kStep, Vec<Sum>(sums[v]));
   }
   if constexpr (Vectors > 1) {
     if (end < length)
-      sweep<max(Vectors - 2, 1)>(row, weight, count, length, start, finish, order, prefetch, end);
+      sweep<kFirmware ? 1 : max(Vectors - 2, 1)>(row, weight, count, length, start, finish, order,
+                                                 prefetch, end);
   }
 }
 

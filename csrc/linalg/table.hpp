@@ -49,14 +49,15 @@ class Reader {
   }
 
   Rows<const T> block(Index first, Index count) const {
-    if (first + count <= table_.ready) return {row(first), count, table_.length, table_.across};
+    if (kFirmware || first + count <= table_.ready)
+      return {row(first), count, table_.length, table_.across};
     stage(table_, first, staged_.slice(0, count));
     return staged_.slice(0, count).view();
   }
 
   void pick(const int32_t* index, Index count, Picked<T>& picked) const {
     for (Index i = 0; i < count; ++i) {
-      const bool ready = index[i] < table_.ready;
+      const bool ready = kFirmware || index[i] < table_.ready;
       if (!ready) stage(table_, index[i], staged_.slice(i, 1));
       picked.rows[i] = ready ? row(index[i]) : staged_[i];
     }

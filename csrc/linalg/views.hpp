@@ -74,6 +74,8 @@ struct Interrupt {
   void* context;
 };
 
+inline constexpr Interrupt kUninterrupted{nullptr, nullptr};
+
 // The stride for rows that are read down the columns: an odd number of cache lines, so that the
 // rows spread over all cache sets.
 template <class T>

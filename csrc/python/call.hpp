@@ -11,6 +11,19 @@ namespace pylca {
 
 namespace py = pybind11;
 
+inline void take_gil(PyThreadState* state) {
+  // At interpreter exit Python ends a daemon thread by unwinding it from here, which would abort
+  // the process in OpenMP's frames. Such a thread waits for the end instead.
+  struct Park {
+    bool unwinding = true;
+    ~Park() {
+      while (unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  } park;
+  PyEval_RestoreThread(state);
+  park.unwinding = false;
+}
+
 class Call {
  public:
   // `run` is pylca._run.Run: (threads, function that opens a progress bar or None, open it now).
@@ -29,7 +42,7 @@ class Call {
     } catch (...) {
       error = std::current_exception();
     }
-    take_gil();
+    take_gil(state_);
     if (has_bar()) bar_.attr("close")(!error);
     if (error) std::rethrow_exception(error);
   }
@@ -37,7 +50,7 @@ class Call {
   // Calls body() with the GIL, from within run() and on its thread.
   template <class Body>
   void with_gil(Body body) {
-    take_gil();
+    take_gil(state_);
     struct Release {
       ~Release() { PyEval_SaveThread(); }
     } release;
@@ -46,19 +59,6 @@ class Call {
 
  private:
   bool has_bar() const { return bar_ && !bar_.is_none(); }
-
-  void take_gil() {
-    // At interpreter exit Python ends a daemon thread by unwinding it from here, which would abort
-    // the process in OpenMP's frames. Such a thread waits for the end instead.
-    struct Park {
-      bool unwinding = true;
-      ~Park() {
-        while (unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
-      }
-    } park;
-    PyEval_RestoreThread(state_);
-    park.unwinding = false;
-  }
 
   void poll(double done) {
     with_gil([&] {

@@ -24,10 +24,8 @@ struct MemoryBinding {
     const Index count = array.shape(0), length = array.shape(1), size = sizeof(T);
     const Index across = array.strides(0) / size, along = length > 1 ? array.strides(1) / size : 1;
     require(count > 0 && length > 0 && count <= INT32_MAX && (along == 1 || across == 1));
-    const Index unsafe = rows[1].cast<bool>() ? 0 : ceil_div(padded(length) - length, length);
-    const Index ready = along == 1 ? std::max<Index>(count - unsafe, 0) : 0;
-    return {
-        static_cast<const T*>(array.data()), count, length, across, along, ready, nullptr, 0, 0};
+    return table_over(static_cast<const T*>(array.data()), count, length, across, along,
+                      rows[1].cast<bool>());
   }
 
   static Self extended(const Self& self, const py::tuple& patterns, const py::object& values,
@@ -143,6 +141,31 @@ struct MemoryBinding {
     return power_of_two<double>(self.memory.view().patterns.exponent);
   }
 
+  // What an export needs. Its rows are stored as the kernels read them.
+  static py::dict describe(const Self& self, double tol) {
+    RecallTask<T> task = self.memory.recall_task(1, tol, 1);
+    Table<T>&patterns = task.memory.patterns, values = self.memory.values();
+    const auto staged = [&](Table<T>& table) {
+      const NewRows<T> rows(table.count, padded(table.length));
+      self.memory.kernels().stage(table, 0, rows.rows);
+      table.ready = table.count;
+      return rows.array;
+    };
+    const auto copy = [](const T* data, Index count) -> py::object {
+      return data ? py::object(py::array_t<T>(count, data)) : py::none();
+    };
+    py::dict parts;
+    parts["offsets"] = staged(patterns), parts["exponent"] = patterns.exponent;
+    parts["values"] = values.data ? py::object(staged(values)) : py::none();
+    parts["values_exponent"] = values.exponent, parts["settled"] = task.settled;
+    parts["centre"] = copy(patterns.centre, patterns.length);
+    parts["biases"] = copy(task.memory.biases, patterns.count);
+    parts["scales"] = copy(task.memory.scales, patterns.count);
+    task.skips = false;
+    parts["workspace"] = recall_bytes(kernels_of<T>(instruction_sets().front()), task, values);
+    return parts;
+  }
+
   static py::array weights(const Self& self, const py::tuple& request) {
     const Queries<T> queries = queries_of(self, request);
     const NewRows<T> out(queries.count, self.memory.count(), is_batch(request[0]));
@@ -196,6 +219,7 @@ struct MemoryBinding {
         .def("associate", &associate)
         .def("part", &part)
         .def("read", &read)
+        .def("describe", &describe)
         .def("moments", &moments)
         .def_property_readonly(
             "longest",

@@ -1,8 +1,10 @@
 // pylca._native. Its signatures are documented in pylca/_native.pyi.
 #include "python/activation.hpp"
+#include "python/capsules.hpp"
 #include "python/dictionary.hpp"
 #include "python/hopfield.hpp"
 #include "python/lca.hpp"
+#include "python/stream.hpp"
 
 namespace pylca {
 
@@ -24,6 +26,10 @@ PYBIND11_MODULE(_native, module) {
   module.attr("NOT_A_NUMBER") = int(Outcome::not_a_number);
   module.attr("OVERFLOWED") = int(Outcome::overflowed);
   module.attr("DIVERGED") = int(Outcome::diverged);
+  module.attr("UNSUITED") = kUnsuited;
+  module.attr("PUSH_NOT_FINITE") = int(Pushed::not_finite);
+  module.attr("PUSH_DIVERGED") = int(Pushed::diverged);
+  module.attr("PUSH_BUSY") = int(Pushed::busy);
 #if defined(__clang__)
   module.attr("COMPILER") = "Clang " __clang_version__;
 #else
@@ -41,6 +47,9 @@ PYBIND11_MODULE(_native, module) {
   LcaBinding<double>::bind(DictionaryBinding<double>::bind(module, "Dictionary64"));
   MemoryBinding<float>::bind(module, "Memory32");
   MemoryBinding<double>::bind(module, "Memory64");
+  StreamBinding<float>::bind(module, "Stream32", "FixedStream32");
+  StreamBinding<double>::bind(module, "Stream64", "FixedStream64");
+  module.def("c_api", &c_api);
 }
 
 }  // namespace pylca

@@ -10,12 +10,27 @@
 // An inner loop: everything it calls is inlined, and it gets the registers to itself.
 #define PYLCA_HOT [[gnu::flatten, gnu::noinline]]
 #define PYLCA_PRAGMA(text) _Pragma(#text)
+#define PYLCA_UNROLL PYLCA_PRAGMA(GCC unroll 16)
+#if defined(PYLCA_FIRMWARE)
+#define PYLCA_UNROLL_BY(count)
+#else
 #define PYLCA_UNROLL_BY(count) PYLCA_PRAGMA(GCC unroll count)
-#define PYLCA_UNROLL PYLCA_UNROLL_BY(16)
+#endif
 
 namespace pylca {
 
 using Index = ptrdiff_t;
+
+// An export defines PYLCA_FIRMWARE as its element type. It takes one vector at a time, is never
+// interrupted and keeps no statistics, so the code for those is left out.
+#if defined(PYLCA_FIRMWARE)
+inline constexpr bool kFirmware = true;
+// For scales and for what one element type would round away. A microcontroller has no float64.
+using Wide = PYLCA_FIRMWARE;
+#else
+inline constexpr bool kFirmware = false;
+using Wide = double;
+#endif
 
 // Two signed 16-bit entries of a vector.
 using Pair = uint32_t;

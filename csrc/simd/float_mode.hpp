@@ -46,6 +46,12 @@ class FloatMode {
   PYLCA_INLINE static void write(Registers to) {
     asm volatile("msr fpcr, %0\n\tmsr fpsr, %1" : : "r"(to.control), "r"(to.status) : "memory");
   }
+#elif defined(PYLCA_FIRMWARE)
+  // A microcontroller takes subnormal numbers at full speed.
+  static constexpr uint64_t kDefault = 0, kFlush = 0;
+
+  PYLCA_INLINE static Registers read() { return {}; }
+  PYLCA_INLINE static void write(Registers) {}
 #else
 #error "pylca supports x86-64 and aarch64"
 #endif

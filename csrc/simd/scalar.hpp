@@ -87,11 +87,11 @@ PYLCA_INLINE T power_of_two(int exponent) {
 
 // Exact multiplication by 2^exponent, in two halves because the power itself may be out of range.
 struct Rescale {
-  double first, second;
+  Wide first, second;
 
   PYLCA_INLINE explicit Rescale(int exponent = 0)
-      : first(power_of_two<double>(exponent / 2)),
-        second(power_of_two<double>(exponent - exponent / 2)) {}
+      : first(power_of_two<Wide>(exponent / 2)),
+        second(power_of_two<Wide>(exponent - exponent / 2)) {}
 
   template <class Value>
   PYLCA_INLINE Value operator()(Value x) const {

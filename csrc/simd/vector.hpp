@@ -44,9 +44,11 @@ PYLCA_INLINE Vec<T> lane_numbers() {
   return numbers;
 }
 
-// Loads and stores need no alignment.
+// Loads and stores need no alignment. Without a vector unit, whole vectors would go through the
+// integer registers.
 template <class T>
 PYLCA_INLINE Vec<T> load(const T* from) {
+  if constexpr (kLanes<T> == 2 && kFirmware) return Vec<T>{from[0], from[1]};
   Vec<T> v;
   __builtin_memcpy(&v, from, sizeof v);
   return v;
@@ -54,25 +56,27 @@ PYLCA_INLINE Vec<T> load(const T* from) {
 
 template <class T>
 PYLCA_INLINE void store(T* to, Vec<T> v) {
+  if constexpr (kLanes<T> == 2 && kFirmware) return void((to[0] = v[0], to[1] = v[1]));
   __builtin_memcpy(to, &v, sizeof v);
 }
 
-// One vector of Wide from elements that may be narrower.
-template <class Wide, class T>
-PYLCA_INLINE Vec<Wide> load_as(const T* from) {
+// One vector of To from elements that may be narrower.
+template <class To, class T>
+PYLCA_INLINE Vec<To> load_as(const T* from) {
+  if constexpr (__is_same(To, T)) return load(from);
 #if defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
   // GCC would convert the halves separately.
-  if constexpr (sizeof(T) < sizeof(Wide) && T(0.5) != 0) return _mm256_cvtps_pd(_mm_loadu_ps(from));
+  if constexpr (sizeof(T) < sizeof(To) && T(0.5) != 0) return _mm256_cvtps_pd(_mm_loadu_ps(from));
 #endif
-  typename VectorOf<T, kLanes<Wide> * sizeof(T)>::Type narrow;
+  typename VectorOf<T, kLanes<To> * sizeof(T)>::Type narrow;
   __builtin_memcpy(&narrow, from, sizeof narrow);
-  return __builtin_convertvector(narrow, Vec<Wide>);
+  return __builtin_convertvector(narrow, Vec<To>);
 }
 
-// One vector of T from the float64 vectors part(offset) that cover it.
+// One vector of T from the Wide vectors part(offset) that cover it.
 template <class T, class Part>
 PYLCA_INLINE Vec<T> narrow(Part part) {
-  if constexpr (sizeof(T) == sizeof(double)) {
+  if constexpr (sizeof(T) == sizeof(Wide)) {
     return part(0);
   } else {
     using Half = typename VectorOf<T, PYLCA_VECTOR_BYTES / 2>::Type;
@@ -120,14 +124,18 @@ PYLCA_INLINE Vec<double> abs(Vec<double> v) {
 }
 
 // The magnitude must be at least 0, or it is flipped instead.
-PYLCA_INLINE Vec<double> with_sign(Vec<double> magnitude, Vec<double> sign) {
-  return Vec<double>(Bits<double>(magnitude) ^ (Bits<double>(sign) & uint64_t{1} << 63));
+PYLCA_INLINE Vec<Wide> with_sign(Vec<Wide> magnitude, Vec<Wide> sign) {
+  constexpr auto kSignBit = Traits<Wide>::Bits{1} << (8 * sizeof(Wide) - 1);
+  return Vec<Wide>(Bits<Wide>(magnitude) ^ (Bits<Wide>(sign) & kSignBit));
 }
+
+PYLCA_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
+PYLCA_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
 
 template <class V>
 PYLCA_INLINE V sqrt(V v) {
   PYLCA_UNROLL
-  for (int lane = 0; lane < kLanesOf<V>; ++lane) v[lane] = __builtin_sqrt(v[lane]);
+  for (int lane = 0; lane < kLanesOf<V>; ++lane) v[lane] = sqrt(v[lane]);
   return v;
 }
 
@@ -146,6 +154,25 @@ template <class V>
 PYLCA_INLINE void add_product(V& sum, V a, V b) {
   sum += a * b;
 }
+
+// A running sum of vectors. Without a vector unit a Vec would be kept in memory, and scalars are
+// not.
+#if defined(PYLCA_FIRMWARE) && PYLCA_VECTOR_BYTES == 8
+template <class T>
+struct Accumulator {
+  T first = 0, second = 0;
+
+  Accumulator() = default;
+  PYLCA_INLINE Accumulator(Vec<T> v) : first(v[0]), second(v[1]) {}
+  PYLCA_INLINE operator Vec<T>() const { return Vec<T>{first, second}; }
+  PYLCA_INLINE friend void add_product(Accumulator& sum, Vec<T> a, Vec<T> b) {
+    sum.first += a[0] * b[0], sum.second += a[1] * b[1];
+  }
+};
+#else
+template <class T>
+using Accumulator = Vec<T>;
+#endif
 
 // Each lane gains the dot product of its two pairs.
 PYLCA_INLINE void add_product(Vec<Pair>& sum, Vec<Pair> a, Vec<Pair> b) {

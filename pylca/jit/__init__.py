@@ -9,5 +9,6 @@ except ModuleNotFoundError as error:
 from pylca.jit._activation import activation
 from pylca.jit._hopfield import hopfield_step
 from pylca.jit._lca import lca_active_step, lca_step, soft_threshold
+from pylca.jit._stream import push
 
-__all__ = ["activation", "hopfield_step", "lca_active_step", "lca_step", "soft_threshold"]
+__all__ = ["activation", "hopfield_step", "lca_active_step", "lca_step", "push", "soft_threshold"]

@@ -36,7 +36,7 @@ class DenseDictionary final : public Dictionary<T> {
     });
     if (copy) matrix_ = {copy_.data(), count, length, length}, by_rows_ = true;
     for (Index n = 0; n < count; ++n) {
-      if (std::isnan(sizes[n].norm)) throw not_finite("Phi", "column", n);
+      if (std::isnan(sizes[n].norm)) throw NotFinite("Phi", "column", n);
       this->norms_[n] = std::min(sizes[n].norm, Traits<double>::kHuge);
     }
     this->normalise_norms();

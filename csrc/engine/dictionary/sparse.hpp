@@ -18,7 +18,7 @@ class SparseDictionary final : public Dictionary<T> {
     if (!kernels_.all_finite(atoms.value, entries)) {
       Index n = 0;
       while (kernels_.all_finite(atoms[n].value, atoms[n].count)) ++n;
-      throw not_finite("Phi", "column", n);
+      throw NotFinite("Phi", "column", n);
     }
     const T peak = kernels_.largest_magnitude(atoms.value, entries);
     view_.exponent = peak > 0 ? exponent_of(peak) : 0;

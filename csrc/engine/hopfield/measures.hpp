@@ -9,6 +9,15 @@
 
 namespace pylca {
 
+// Rows in either order. Unless finite padding follows them, the last few are read through a copy.
+template <class T>
+Table<T> table_over(const T* data, Index count, Index length, Index across, Index along,
+                    bool followed) {
+  const Index unsafe = followed ? 0 : ceil_div(padded(length) - length, length);
+  const Index ready = along == 1 ? std::max<Index>(count - unsafe, 0) : 0;
+  return {data, count, length, across, along, ready, nullptr, 0, 0};
+}
+
 // Cuts rows [first, table.count) into at most 64 tasks, and reads them in zero-padded blocks.
 template <class T>
 class BlockWalk {
@@ -120,7 +129,7 @@ class Measures {
       for (part.bad = start; kernels.all_finite(block[part.bad - start], block.length);) ++part.bad;
     });
     for (const Part& part : parts) {
-      if (part.bad >= 0) throw not_finite(name, "row", part.bad - first);
+      if (part.bad >= 0) throw NotFinite(name, "row", part.bad - first);
       peak_ = std::max(peak_, part.peak);
     }
   }

@@ -34,6 +34,19 @@ class Memory {
   Index count() const { return view_.patterns.count; }
   Index length() const { return view_.patterns.length; }
 
+  // How far a state among patterns with these moments may move in its last update, in stored units.
+  double settling_distance(const Moments& moments, double tol) const {
+    // Cosines are taken about the origin, so a state is only as fine as its length allows.
+    const double grain = cosine() && tol > 0 ? 4 * Traits<T>::kEpsilon * patterns_.longest() : 0;
+    return std::max(tol * moments.spread(), grain);
+  }
+
+  // With no query yet.
+  RecallTask<T> recall_task(double beta, double tol, Index max_iterations) const {
+    const T settled = T(settling_distance(patterns_.moments(), tol));
+    return {view_, nullptr, beta, settled, max_iterations, true, nullptr, nullptr, nullptr};
+  }
+
   // Shorter patterns are read as fast as their shadow would be.
   static constexpr Index kLeastShadowed = 40;
 
@@ -155,5 +168,14 @@ class Memory {
   MemoryView<T> view_{};
   double top_bias_ = 0;
 };
+
+// The workspace for any one query, with or without its values.
+template <class T>
+Index recall_bytes(const Kernels<T>& kernels, RecallTask<T> task, const Table<T>& values) {
+  Recalled unused;
+  const Index bytes = kernels.recall(task, unused, {});
+  task.values = &values;
+  return values.data ? std::max(bytes, kernels.recall(task, unused, {})) : bytes;
+}
 
 }  // namespace pylca

@@ -26,13 +26,9 @@ void for_moments(Job& job, const Memory<T>& memory, const Queries<T>& queries, U
 template <class T>
 std::vector<double> settling_distances(Job& job, const Memory<T>& memory, const Queries<T>& queries,
                                        double tol) {
-  // Cosines are taken about the origin, so a state is only as fine as its length allows.
-  const bool cosine = memory.view().similarity == Similarity::cosine;
-  const double grain =
-      cosine && tol > 0 ? 4 * Traits<T>::kEpsilon * memory.measures().longest() : 0;
   std::vector<double> distances(std::max<Index>(queries.count, 1));
   for_moments(job, memory, queries, [&](Index i, const Moments& moments) {
-    distances[i] = std::max(tol * moments.spread(), grain);
+    distances[i] = memory.settling_distance(moments, tol);
   });
   if (!queries.own_exclusions()) std::fill(distances.begin(), distances.end(), distances.front());
   return distances;

@@ -16,15 +16,14 @@ class Router {
         goal_(goal),
         remembers_(remembers),
         needs_lists_(goal.top || memory.view().weighting != Weighting::softmax),
-        worth_levels_(memory.count() >= 64 && memory.count() * memory.length() >= 1 << 14) {
+        worth_levels_(worth_levels(memory.view().patterns)),
+        affordable_(affordable_entries(memory.view().patterns)) {
     // Enough queries for large groups, within a bound on the memory.
     const Index bytes = memory.count() + memory.length() * Index(sizeof(T));
     const Index fit = clamp<Index>(256 * bytes, 8 << 20, 64 << 20) / bytes;
     const Index most = fit < 16 ? std::max<Index>(fit, 1) : fit / 16 * 16;
     window_ =
         rows > most ? std::min(round_up(ceil_div(rows, ceil_div(rows, most)), 16), most) : rows;
-    // A listed pattern costs more than one in a tile, above all a short one.
-    affordable_ = memory.count() * (memory.length() + 12) / (3 * memory.length() + 200);
   }
 
   Goal goal() const { return goal_; }
@@ -165,7 +164,7 @@ class Router {
   const Memory<T>& memory_;
   Goal goal_;
   bool remembers_, needs_lists_, worth_levels_, proven_ = false;
-  Index window_, affordable_;
+  Index affordable_, window_;
   Buffer<int8_t> bytes_;
   Buffer<T> vectors_;
   std::vector<Sighting> sightings_;

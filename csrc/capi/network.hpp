@@ -1,0 +1,110 @@
+// The C API for networks and solves.
+#pragma once
+
+#include <cstring>
+
+#include "capi/handles.hpp"
+#include "engine/dictionary/packed.hpp"
+#include "engine/solve_kernel.hpp"
+
+namespace pylca {
+
+// False if some label is unused, or λ differs within a group.
+inline bool count_groups(const int* labels, const std::vector<double>& lam, Groups& groups) {
+  std::vector<double> own(lam.size(), -1);
+  for (size_t n = 0; n < lam.size(); ++n) {
+    if (size_t(labels[n]) >= lam.size()) return false;
+    if (const double earlier = std::exchange(own[labels[n]], lam[n]);
+        earlier >= 0 && earlier != lam[n]) {
+      return false;
+    }
+    groups.count = std::max<Index>(groups.count, labels[n] + 1);
+  }
+  groups.label = labels;
+  return std::all_of(own.begin(), own.begin() + groups.count, is_weight);
+}
+
+template <class T>
+pylca_status create_network(Job& job, const pylca_network_spec& spec, pylca_network** out) {
+  const Index length = Index(spec.length), atoms = Index(spec.atoms);
+  std::vector<double> lam(atoms, spec.lam);
+  if (spec.lams) std::copy_n(spec.lams, atoms, lam.begin());
+  if (!std::all_of(lam.begin(), lam.end(), is_weight)) return PYLCA_BAD_ARGUMENT;
+  const char* name = spec.activation ? spec.activation : "Soft";
+  Penalty penalty{{Family::group, 0, spec.parameter, nullptr, nullptr},
+                  lam.data(),
+                  nullptr,
+                  spec.nonneg != 0,
+                  true,
+                  1,
+                  {}};
+  const bool known =
+      std::strcmp(name, "Group") == 0
+          ? spec.groups && count_groups(spec.groups, lam, penalty.groups)
+          : current_instruction_set().kernels->activation.find_shape(name, penalty.activation);
+  if (!known) return PYLCA_BAD_ARGUMENT;
+  penalty.convex = penalty.is_lasso() || penalty.groups.count;
+
+  auto network = std::make_unique<NetworkHandle<T>>();
+  network->dtype = kDtype<T>;
+  network->penalty = std::make_unique<OwnedPenalty>(penalty, atoms);
+  if (network->penalty->needs_thresholds()) network->penalty->find_thresholds(job);
+  std::vector<T> rows(atoms * length);
+  current_kernels<T>().transpose_into({static_cast<const T*>(spec.Phi), length, atoms, atoms}, 1,
+                                      {rows.data(), atoms, length, length});
+  network->dictionary = std::make_unique<PackedDictionary<T>>(
+      job, Rows<const T>{rows.data(), atoms, length, length}, !spec.no_gram);
+  *out = network.release();
+  return PYLCA_OK;
+}
+
+// Returns the workspace that it needs, if it is given less.
+template <class T>
+Index solve_one(const NetworkHandle<T>& network, const T* y, const T* init, double tol,
+                Index max_iterations, Report& report, SparseRows<T>& codes, Workspace workspace) {
+  const Dictionary<T>& dictionary = *network.dictionary;
+  const Index length = dictionary.signal_length(), atoms = dictionary.atom_count();
+  SolveTask<T> task{dictionary.view(),
+                    network.penalty->view(),
+                    {y, 1, length, length},
+                    {{init, 1, atoms, atoms}, {}},
+                    tol,
+                    max_iterations,
+                    0,
+                    &report,
+                    0,
+                    {}};
+  // Only the lasso's solver can start without Gram rows.
+  if (!dictionary.view().gram.count && !task.penalty.is_lasso()) task.passes = kInfinity;
+  const SolverChoice<T> solver = choose_solver(dictionary.kernels(), task);
+  task.capacity = solver.most_active;
+  return solver.kernel(task, codes, kUninterrupted, workspace);
+}
+
+template <class T>
+pylca_status solve(const pylca_network* handle, const T* y, const T* init, double tol,
+                   size_t max_iter, T* codes, pylca_report* out, Workspace workspace) {
+  if (!handle || !y || !codes || !is_weight(tol)) return PYLCA_BAD_ARGUMENT;
+  if (handle->dtype != kDtype<T>) return PYLCA_WRONG_TYPE;
+  const auto& network = *static_cast<const NetworkHandle<T>*>(handle);
+  if (!network.penalty->view().convex) return PYLCA_BAD_ARGUMENT;
+  const Index length = network.dictionary->signal_length(),
+              atoms = network.dictionary->atom_count();
+  const FloatMode mode(Subnormals::keep);
+  const auto finite = network.dictionary->kernels().all_finite;
+  if (!finite(y, length) || (init && !finite(init, atoms))) return PYLCA_NOT_FINITE;
+  tol = tol > 0 ? std::min(tol, 1.0) : sizeof(T) == 4 ? 1e-4 : 1e-8;
+  const Index limit = max_iter ? Index(std::min<size_t>(max_iter, INT32_MAX))
+                               : 1000 + 50 * std::min(length, atoms) + atoms;
+  Report report;
+  SparseRows<T> sparse{};
+  if (solve_one(network, y, init, tol, limit, report, sparse, workspace))
+    return PYLCA_SMALL_WORKSPACE;
+  if (!sparse.starts || report.outcome >= Outcome::overflowed) return PYLCA_DIVERGED;
+  std::fill_n(codes, atoms, T(0));
+  for (Index i = 0; i < sparse[0].count; ++i) codes[sparse[0].index[i]] = sparse[0].value[i];
+  if (out) *out = {report.objective, report.gap, report.residual, size_t(report.iterations)};
+  return report.outcome == Outcome::converged ? PYLCA_OK : PYLCA_NOT_CONVERGED;
+}
+
+}  // namespace pylca

@@ -1,0 +1,66 @@
+// The C API for streams.
+#pragma once
+
+#include "capi/handles.hpp"
+
+namespace pylca {
+
+template <class T>
+bool options_of(const NetworkHandle<T>& network, const pylca_stream_spec& spec,
+                StreamOptions& options) {
+  const double* start = spec.lam_starts       ? spec.lam_starts
+                        : spec.lam_start != 0 ? &spec.lam_start
+                                              : nullptr;
+  options = {Index(spec.steps), spec.rate, start, spec.lam_starts != nullptr, !spec.cold};
+  for (Index n = 0; start && n < network.penalty->size(); ++n) {
+    const double own = start[n * options.lam_start_stride];
+    if (!is_weight(own) || own < network.penalty->view().lam[n] * (1 - 1e-6)) return false;
+  }
+  return is_size(spec.steps) && spec.rate > 0 && spec.rate < kInfinity;
+}
+
+// The handle comes first, on the first cache line. Returns the bytes that it needs in any
+// alignment, or 0 for a bad spec; `out` is set only if there is room.
+template <class T>
+size_t place_stream(const pylca_network& handle, const pylca_stream_spec& spec, Workspace room,
+                    pylca_stream** out) {
+  const auto& network = static_cast<const NetworkHandle<T>&>(handle);
+  StreamOptions options;
+  if (!options_of(network, spec, options)) return 0;
+  const Index head = round_up(sizeof(StreamHandle<T>), kCacheLine);
+  const double bytes =
+      double(head) + Stream<T>(*network.dictionary, *network.penalty, options).bytes();
+  if (bytes > 0x1p53) return 0;
+  if (double(room.bytes) >= bytes) {
+    auto* placed = new (room.data) StreamHandle<T>(*network.dictionary, *network.penalty, options);
+    placed->stream.place(static_cast<char*>(room.data) + head);
+    *out = placed;
+  }
+  return size_t(bytes) + kCacheLine;
+}
+
+// Calls body(stream) if it is of this type and free.
+template <class T, class Body>
+pylca_status with_stream(pylca_stream* handle, Body body) {
+  if (!handle) return PYLCA_BAD_ARGUMENT;
+  if (handle->dtype != kDtype<T>) return PYLCA_WRONG_TYPE;
+  Stream<T>& stream = static_cast<StreamHandle<T>*>(handle)->stream;
+  const Turn turn(stream.busy);
+  return turn ? body(stream) : PYLCA_BUSY;
+}
+
+template <class T>
+pylca_status push(pylca_stream* handle, const T* y, T* codes) {
+  if (!y || !codes) return PYLCA_BAD_ARGUMENT;
+  return with_stream<T>(
+      handle, [=](Stream<T>& stream) { return status_of(stream.push(y, codes, kUninterrupted)); });
+}
+
+template <class T>
+pylca_status states(pylca_stream* handle, T* out) {
+  if (!out) return PYLCA_BAD_ARGUMENT;
+  return with_stream<T>(handle,
+                        [=](Stream<T>& stream) { return stream.write_states(out), PYLCA_OK; });
+}
+
+}  // namespace pylca

@@ -1,0 +1,155 @@
+// Binds streams. Their calls return a Pushed as an integer, and Python words the errors.
+#pragma once
+
+#include "python/bound_streams.hpp"
+#include "python/call.hpp"
+
+namespace pylca {
+
+// The arguments of a push must be converted first.
+inline constexpr int kUnsuited = -1;
+
+template <class T>
+struct StreamBinding {
+  // Null unless the kernels can use it as it is.
+  template <class Entry>
+  static Entry* ready_vector(py::handle object, Index length, int flags) {
+    if (!py::array::check_(object) || !py::type::handle_of(object).is(plain_array_type()))
+      return nullptr;
+    if (!py::array_t<Entry>::check_(object)) return nullptr;
+    const auto array = py::reinterpret_borrow<py::array>(object);
+    flags |= int{py::array::c_style} | py::detail::npy_api::NPY_ARRAY_ALIGNED_;
+    if (array.ndim() != 1 || array.shape(0) != length || (array.flags() & flags) != flags)
+      return nullptr;
+    return static_cast<Entry*>(const_cast<void*>(array.data()));
+  }
+
+  static py::handle plain_array_type() {
+    return reinterpret_cast<PyObject*>(py::detail::npy_api::get().PyArray_Type_);
+  }
+
+  // In the worst case.
+  template <class Self>
+  static double work_of(const Self& self) {
+    const auto& model = self.model();
+    return double(model.steps + 1) * double(model.atoms.count + 16) *
+           double(2 * model.atoms.length + 16);
+  }
+
+  template <class Self, class Entry>
+  static int push(Self& self, py::handle frame, py::handle codes, const py::tuple& run) {
+    const auto atoms = self.model().atoms;
+    const Entry* y = ready_vector<Entry>(frame, atoms.length, 0);
+    Entry* out = ready_vector<Entry>(codes, atoms.count, py::detail::npy_api::NPY_ARRAY_WRITEABLE_);
+    if (!y || !out) return kUnsuited;
+    const Turn turn(self.busy());
+    if (!turn) return int(Pushed::busy);
+    Pushed outcome = Pushed::interrupted;
+    if (work_of(self) < 0x1p27) {
+      // It is over before anyone could ask to stop it, so it needs no job.
+      PyThreadState* state = PyEval_SaveThread();
+      outcome = self.push(y, out, kUninterrupted);
+      take_gil(state);
+    } else {
+      Call(run).run([&](Job& job) {
+        job.run(1, 0,
+                [&](Worker& worker, Index) { outcome = self.push(y, out, worker.interrupt()); });
+      });
+    }
+    return int(outcome);
+  }
+
+  // Returns the codes, the outcome, and the row that has it. All the frames count, or none.
+  template <class Self, class Entry>
+  static py::tuple run_frames(Self& self, py::handle frames, const py::tuple& run) {
+    const auto atoms = self.model().atoms;
+    const Rows<const Entry> rows = rows_of<Entry>(frames, -1, atoms.length);
+    const NewRows<Entry> codes(rows.count, atoms.count);
+    const Turn turn(self.busy());
+    if (!turn) return py::make_tuple(py::none(), int(Pushed::busy), 0);
+    const auto memory = self.memory();
+    const std::vector before(memory.data, memory.data + memory.length);
+    const auto undo = [&] { std::copy(before.begin(), before.end(), memory.data); };
+    Pushed outcome = Pushed::done;
+    Index row = 0;
+    try {
+      Call(run).run([&](Job& job) {
+        // Without work to share out, the tasks run in order.
+        job.for_rows(rows.count, Index(0x1p22 / work_of(self)) + 1, 0,
+                     [&](Worker& worker, Index first, Index count) {
+                       for (; row < first + count && outcome == Pushed::done;
+                            row += outcome == Pushed::done) {
+                         outcome = self.push(rows[row], codes.rows[row], worker.interrupt());
+                       }
+                     });
+      });
+    } catch (...) {
+      undo();
+      throw;
+    }
+    if (outcome != Pushed::done) undo();
+    return py::make_tuple(codes.array, int(outcome), row);
+  }
+
+  // These three give None or False if the stream is busy.
+  template <class Self>
+  static py::object read_memory(Self& self) {
+    const Turn turn(self.busy());
+    return turn ? py::object(copy_of(self.memory().view())) : py::none();
+  }
+
+  template <class Self>
+  static bool write_memory(Self& self, py::handle given) {
+    const auto memory = self.memory();
+    const auto* from =
+        vector_of<std::remove_reference_t<decltype(*memory.data)>>(given, memory.length);
+    const Turn turn(self.busy());
+    if (turn) std::copy_n(from, memory.length, memory.data);
+    return bool(turn);
+  }
+
+  template <class Self>
+  static py::object residual(Self& self) {
+    const Turn turn(self.busy());
+    return turn ? py::object(py::float_(self.residual())) : py::none();
+  }
+
+  template <class Self>
+  static py::class_<Self> bind_kind(py::module_& module, const char* name) {
+    return py::class_<Self>(module, name)
+        .def("push", &push<Self, T>)
+        .def("run", &run_frames<Self, T>)
+        .def("read_memory", &read_memory<Self>)
+        .def("write_memory", &write_memory<Self>)
+        .def("residual", &residual<Self>);
+  }
+
+  static std::unique_ptr<BoundStream<T>> create(py::object dictionary, py::object penalty,
+                                                Index steps, double rate, py::handle lam_start,
+                                                bool warm) {
+    const auto& own = dictionary.cast<Dictionary<T>&>();
+    require(own.view().atoms.data && penalty.cast<OwnedPenalty&>().size() == own.atom_count());
+    const double* start =
+        lam_start.is_none() ? nullptr : vector_of<double>(lam_start, own.atom_count());
+    return std::make_unique<BoundStream<T>>(dictionary, penalty,
+                                            StreamOptions{steps, rate, start, 1, warm});
+  }
+
+  static void bind(py::module_& module, const char* name, const char* fixed_name) {
+    using Floating = BoundStream<T>;
+    using Fixed = BoundFixedStream<T>;
+    bind_kind<Floating>(module, name)
+        .def(py::init(&create))
+        .def("describe", &Floating::describe)
+        .def_property_readonly("address", &Floating::address)
+        .def_property_readonly("exponents", [](const Floating& self) {
+          return py::make_tuple(self.model().exponent, self.model().signal_exponent);
+        });
+    bind_kind<Fixed>(module, fixed_name)
+        .def(py::init<py::object>())
+        .def("run_integers", &run_frames<Fixed, int16_t>)
+        .def_property_readonly("workspace_bytes", &Fixed::workspace_bytes);
+  }
+};
+
+}  // namespace pylca

@@ -1,0 +1,123 @@
+"""What every export has: literals, filled templates, the kernels' sources and a budget."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from pylca._arrays import Array
+from pylca._budget import require_memory
+from pylca._config import __version__, get_include
+
+C_TYPES = {
+    "float32": "float",
+    "float64": "double",
+    "int16": "int16_t",
+    "int32": "int32_t",
+    "int64": "int64_t",
+}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What an export takes. Code and stack are bounds for a Cortex-M4 with GCC at -O2."""
+
+    table_bytes: int
+    code_bytes: int
+    state_bytes: int
+    """The size of one `<name>_state`, which holds all that changes."""
+    stack_bytes: int
+    operations: int
+    """Multiply-adds and other arithmetic for one frame with every neuron active; for a memory, for
+    one update."""
+
+    @property
+    def flash(self) -> int:
+        """In bytes, without the test vector."""
+        return self.table_bytes + self.code_bytes
+
+    @property
+    def ram(self) -> int:
+        """In bytes."""
+        return self.state_bytes + self.stack_bytes
+
+    def __repr__(self) -> str:
+        return f"Budget(flash={self.flash}, ram={self.ram}, operations={self.operations})"
+
+
+def literal(value: Any, dtype: Any) -> str:
+    """Exact, in C and in C++."""
+    dtype = np.dtype(dtype)
+    if dtype.kind != "f":
+        return str(int(value))
+    with np.errstate(over="ignore"):
+        rounded = float(dtype.type(value))
+    suffix = "f" if dtype.itemsize == 4 else ""
+    if np.isinf(rounded):
+        return f"{'-' if rounded < 0 else ''}__builtin_inf{suffix}()"
+    return re.sub(r"\.?0*p", "p", rounded.hex()) + suffix
+
+
+class Tables:
+    """Constant arrays, as source."""
+
+    def __init__(self) -> None:
+        self.bytes, self._definitions = 0, [""]
+
+    def add(self, name: str, array: Array | None, padded: bool = False) -> str:
+        """Returns its name, or a null pointer for none. Rows may be padded as the kernels need."""
+        if array is None or not array.size:
+            return "nullptr"
+        require_memory(150 * array.size, "The export's text", "export a smaller model")
+        if padded:
+            array = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % 16)])
+        self.bytes += array.nbytes
+        entries = [literal(value, array.dtype) + "," for value in array.ravel().tolist()]
+        width = 96 // (max(map(len, entries)) + 1)
+        lines = (" ".join(entries[at : at + width]) for at in range(0, len(entries), width))
+        body = textwrap.indent("\n".join(lines), "    ")
+        self._definitions.append(
+            f"static const {C_TYPES[array.dtype.name]} {name}[] = {{\n{body}\n}};\n"
+        )
+        return name
+
+    def rows(self, name: str, matrix: Array, padded: bool = False) -> str:
+        """The initialiser of the kernels' Rows."""
+        count, length = matrix.shape
+        stride = length + (-length % 16 if padded else 0)
+        return f"{{{self.add(name, matrix, padded)}, {count}, {length}, {stride}}}"
+
+    def __str__(self) -> str:
+        return "\n".join(self._definitions)
+
+
+def filled(template: str, name: str, **fields: Any) -> str:
+    text = (Path(__file__).parent / "templates" / template).read_text(encoding="utf-8")
+    banner = f"Written by pylca {__version__}'s export_c."
+    return Template(text).substitute(name=name, banner=banner, **fields)
+
+
+def model_files(kind: str, name: str, element: str, **fields: Any) -> dict[str, str]:
+    """The header, the model and its check."""
+    preamble = filled("preamble.cpp.in", name, T=element, two_lanes=8 if element == "float" else 16)
+    fields |= {"T": element, "preamble": preamble}
+    return {
+        name + suffix: filled(f"{kind}{suffix}.in", name, **fields)
+        for suffix in (".h", ".cpp", "_check.c")
+    }
+
+
+def common_files(name: str, source: str) -> dict[str, str]:
+    """The Makefile, the test's main, and all that the source includes."""
+    files = {"Makefile": filled("Makefile.in", name), f"{name}_main.c": filled("main.c.in", name)}
+    root, pending = Path(get_include(), "csrc"), [source]
+    while pending:
+        for path in re.findall(r'^#include "(\w+/[\w/.]+)"', pending.pop(), re.MULTILINE):
+            if f"kernels/{path}" not in files:
+                files[f"kernels/{path}"] = (root / path).read_text(encoding="utf-8")
+                pending.append(files[f"kernels/{path}"])
+    return files

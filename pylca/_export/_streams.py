@@ -1,0 +1,152 @@
+"""The files of a float or a fixed-point stream."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pylca import _arrays
+from pylca._arrays import Array
+from pylca._export._sources import C_TYPES, Budget, Tables, literal, model_files
+from pylca._fixed_stream import FixedStream
+from pylca._frames import Frames
+from pylca._stream import Stream
+from pylca.activations import MCP, SCAD, ElasticNet, Garrote, Group, Hard, LogSum, Soft
+
+# Bounds, which the tests hold against a Cortex-M4.
+_FLOATING_CODE, _FIXED_CODE, _STACK = 15_000, 5_000, 1_280
+# For each neuron and step, beside the inhibition.
+_STEP_OPERATIONS = 12
+
+
+def floating_files(
+    stream: Stream, name: str, frames: ArrayLike | None
+) -> tuple[dict[str, str], Budget]:
+    net, dtype = stream._net, stream.dtype
+    if not isinstance(
+        net.activation, Soft | ElasticNet | SCAD | MCP | Garrote | LogSum | Hard | Group
+    ):
+        raise ValueError(f"{net.activation} is compiled for this machine, and cannot be exported")
+    parts, tables = stream._native.describe(), Tables()
+    (length, atoms), (exponent, signal_exponent) = stream.shape, stream._native.exponents
+    lam = tables.rows("kLam", parts["lam"], parts["lam"].shape[1] > 1)
+    threshold = parts.get("threshold")
+    groups = [
+        tables.add(f"k{key.title()}", parts.get(key)) for key in ("label", "starts", "members")
+    ]
+    fields = {
+        "atoms": tables.rows("kAtoms", parts["atoms"], padded=True),
+        "gram": tables.rows("kGram", parts["gram"], padded=True),
+        "lam": lam,
+        "threshold": lam
+        if threshold is None
+        else tables.rows("kThreshold", threshold, threshold.shape[1] > 1),
+        "groups": ", ".join([str(len(parts.get("starts", [0])) - 1), *groups]),
+        **{key: literal(parts[key], dtype) for key in ("rate", "coupling", "parameter")},
+        **{key: parts[key] for key in ("family", "shape")},
+        "exponent": exponent,
+        "signal_exponent": signal_exponent,
+        "warm": int(stream._warm),
+        "nonneg": int(net.nonneg),
+    }
+
+    if frames is None:
+        unit = np.ldexp(parts["atoms"].astype(np.float64), exponent + signal_exponent)
+        frames = _made_up(unit, 20 * (float(np.median(net._penalty.weights)) or 1))
+    inputs, vector = _test_frames(stream, frames), Tables()
+    expected = stream._at_rest().run(inputs)
+    vector.add("frames", inputs), vector.add("expected", expected)
+    # Processors sum in different orders.
+    tolerance = np.sqrt(np.finfo(dtype).eps) * np.abs(expected).max()
+    memory_length, words = 2 * atoms + length + 1, -(-parts["workspace"] // 8)
+    files = model_files(
+        "floating",
+        name,
+        C_TYPES[dtype.name],
+        **fields,
+        **_sizes(stream, inputs),
+        tables=tables,
+        vector=vector,
+        tolerance=literal(tolerance, dtype),
+        memory_length=memory_length,
+        words=words,
+    )
+    # The kernel turns to Φ once that is less work than the Gram rows.
+    inhibition = min(atoms * atoms if len(parts["gram"]) else np.inf, 2 * atoms * length)
+    state_bytes = 8 * (words - -memory_length * dtype.itemsize // 8)
+    return files, Budget(
+        tables.bytes, _FLOATING_CODE, state_bytes, _STACK, _operations(stream, inhibition)
+    )
+
+
+def fixed_files(
+    stream: FixedStream, name: str, frames: ArrayLike | None
+) -> tuple[dict[str, str], Budget]:
+    model, tables, (length, atoms) = stream._tables, Tables(), stream.shape
+    fields: dict[str, Any] = {
+        key: tables.rows(f"k{key.title()}", getattr(model, key)) for key in ("atoms", "gram", "lam")
+    }
+    for key in "drive", "leak", "inhibition", "fit", "slope", "relief":
+        fields[key] = "{{{}, {}}}".format(*getattr(model, key))
+    for key in "knee", "code_shift", "frame_exponent", "code_exponent", "nonneg", "warm":
+        fields[key] = int(getattr(model, key))
+
+    if frames is None:
+        frames = _made_up(model.atoms.astype(np.float64), 1)
+        # The last is loud enough to test saturation.
+        frames *= np.c_[[1, 1, 2, 4]] * 2**13 * stream.frame_scale / np.abs(frames).max()
+    with np.errstate(over="ignore"):
+        scaled = np.rint(_test_frames(stream, frames) / stream.frame_scale)
+    inputs, twin, vector = (
+        np.clip(scaled, 1 - 2**15, 2**15 - 1).astype(np.int16),
+        FixedStream(model),
+        Tables(),
+    )
+    vector.add("frames", inputs), vector.add("expected", twin.run_integers(inputs))
+    vector.add("last_states", twin.integer_states)
+    words = atoms + 1 + -(-length // 4), -(-stream._native.workspace_bytes // 8)
+    files = model_files(
+        "fixed",
+        name,
+        "float",
+        **fields,
+        **_sizes(stream, inputs),
+        tables=tables,
+        vector=vector,
+        saturations=twin.saturations,
+        frame_words=-(-length // 4) * 4,
+        words=words[1],
+    )
+    inhibition = atoms * (atoms if len(model.gram) else 2 * length)
+    return files, Budget(
+        tables.bytes, _FIXED_CODE, 8 * sum(words), _STACK, _operations(stream, inhibition)
+    )
+
+
+def _made_up(atoms: Array, drive: float) -> Array:
+    """Four frames of a few atoms each, whose largest drive is as given."""
+    rng = np.random.default_rng(0)
+    frames = np.array([rng.standard_normal(3) @ rng.choice(atoms, 3) for _ in range(4)])
+    made: Array = frames * (drive / (np.abs(frames @ atoms.T).max() or 1))
+    return made
+
+
+def _test_frames(stream: Frames, frames: ArrayLike) -> Array:
+    given, _ = _arrays.rows(frames, stream.shape[0], stream.dtype, "frames")
+    _arrays.require_finite(given, "frames")
+    if not len(given):
+        raise ValueError("frames must hold at least one frame, for the test vector")
+    return given
+
+
+def _sizes(stream: Frames, inputs: Array) -> dict[str, Any]:
+    if stream.steps >= 2**31:
+        raise ValueError("an export takes at most 2**31 - 1 steps for a frame")
+    return {"M": stream.shape[0], "N": stream.shape[1], "steps": stream.steps, "count": len(inputs)}
+
+
+def _operations(stream: Frames, inhibition: float) -> int:
+    length, atoms = stream.shape
+    return int(
+        atoms * length + stream.steps * inhibition + (stream.steps + 1) * _STEP_OPERATIONS * atoms
+    )

@@ -1,0 +1,126 @@
+"""A stream in 16-bit fixed point."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pylca import _arrays, _native
+from pylca._arrays import FLOAT32, Array, read_only
+from pylca._frames import Frames
+
+Gain = tuple[int, int]  # mantissa / 2^shift
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The extension's FixedModel, in csrc/stream/types.hpp, and the scales of its numbers."""
+
+    atoms: Array
+    gram: Array
+    lam: Array
+    steps: int
+    drive: Gain
+    leak: Gain
+    inhibition: Gain
+    fit: Gain
+    slope: Gain
+    relief: Gain
+    knee: int
+    code_shift: int
+    frame_exponent: int
+    code_exponent: int
+    nonneg: bool
+    warm: bool
+    weight_scale: float
+    gram_scale: float
+    dtype: str
+
+
+class FixedStream(Frames):
+    """From `Stream.quantize`. Its integers are the same, bit for bit, on every processor.
+
+    `push` and `run` take and return floats. A number is its integer times the matching scale.
+    """
+
+    _native: "_native.FixedStream"
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables, dtype = tables, np.dtype(tables.dtype)
+        kind = _native.FixedStream32 if dtype == FLOAT32 else _native.FixedStream64
+        atoms, length = tables.atoms.shape
+        super().__init__(kind(tables), (length, atoms), dtype, tables.steps)
+
+    @property
+    def frame_scale(self) -> float:
+        """What one unit of a 16-bit frame stands for: a power of two, as are the next two."""
+        return math.ldexp(1, self._tables.frame_exponent)
+
+    @property
+    def code_scale(self) -> float:
+        return math.ldexp(1, self._tables.code_exponent)
+
+    @property
+    def state_scale(self) -> float:
+        return math.ldexp(self.code_scale, -self._tables.code_shift)
+
+    @property
+    def weight_scale(self) -> float:
+        return self._tables.weight_scale
+
+    @property
+    def weights(self) -> Array:
+        """Φ in 16 bits, (M, N)."""
+        return read_only(self._tables.atoms.T)
+
+    @property
+    def integer_states(self) -> Array:
+        """A copy of the states, (N,), which use 45 of their 64 bits."""
+        return self._read()[: self._atoms]
+
+    @property
+    def states(self) -> Array:
+        return (self.integer_states * self.state_scale).astype(self._dtype)
+
+    @property
+    def saturations(self) -> int:
+        """How often since the last reset a number was clipped to its range. It should be 0."""
+        return int(self._read()[self._atoms])
+
+    def push_integers(self, y: ArrayLike) -> Array:
+        """`push` from a 16-bit frame to 16-bit codes."""
+        return self.run_integers(self._one_frame(y))
+
+    def run_integers(self, frames: ArrayLike, *, progress: bool | None = None) -> Array:
+        """`run` from 16-bit frames to 16-bit codes."""
+        given = _arrays.real_array(frames, "frames")
+        _arrays.check_shape(given.shape, self._length, "frames")
+        if given.dtype.kind not in "iu":
+            raise TypeError(
+                f"frames must hold integers, not {given.dtype}; push and run take floats"
+            )
+        if given.size and not -(2**15) <= int(given.min()) <= int(given.max()) < 2**15:
+            raise ValueError("frames must fit 16 bits, from -32768 to 32767")
+        narrow = _arrays.contiguous(given, np.dtype(np.int16), "frames")
+        return self._run(self._native.run_integers, narrow, progress)
+
+    def __getstate__(self) -> dict[str, Any]:
+        memory, atoms = self._read(), self._atoms
+        frame = memory[atoms + 1 :].view(np.int16)[: self._length]
+        state = {"states": memory[:atoms], "saturations": int(memory[atoms]), "frame": frame}
+        return {"tables": asdict(self._tables), **state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        FixedStream.__init__(self, Tables(**state["tables"]))
+        memory, atoms = self._read(), self._atoms
+        memory[:atoms], memory[atoms] = state["states"], state["saturations"]
+        memory[atoms + 1 :].view(np.int16)[: self._length] = state["frame"]
+        self._write(memory)
+
+    def __repr__(self) -> str:
+        return (
+            f"FixedStream(shape={self.shape}, steps={self._steps}, frame_scale=2**"
+            f"{self._tables.frame_exponent}, code_scale=2**{self._tables.code_exponent})"
+        )
