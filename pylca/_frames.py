@@ -88,11 +88,11 @@ class Frames(ABC):
 
     def _run(self, call: Callable[..., Any], frames: Array, progress: bool | None) -> Array:
         require_memory(frames.nbytes / self._length * self._atoms, "The codes")
-        codes: Array
         codes, outcome, row = call(frames, _run.run(1, progress))
         if outcome:
             self._refuse(outcome, "frames", f" in row {row}")
-        return codes.reshape(*frames.shape[:-1], self._atoms)
+        shaped: Array = codes if frames.ndim == 2 else codes[0]
+        return shaped
 
     def reset(self) -> None:
         """Return to rest."""
