@@ -57,6 +57,7 @@ class BuildWithKernels(build_ext):
             shutil.copy(header, include)
         # Cython cannot see into an editable install, but it searches its include path.
         (include / "pylca").mkdir()
+        (include / "pylca" / "__init__.pxd").touch()
         shutil.copy("pylca/capi.pxd", include / "pylca")
 
     def build_extension(self, ext: Extension) -> None:

@@ -18,6 +18,7 @@ if _find_spec("pylca._native") is None:
 
 from pylca import activations, dictionaries
 from pylca._config import __version__, get_include, show_config
+from pylca._convolution import Convolution
 from pylca._errors import ConvergenceWarning, TooLargeError
 from pylca._export import Budget, export_c
 from pylca._fixed_stream import FixedStream
@@ -25,6 +26,7 @@ from pylca._hopfield import Hopfield
 from pylca._hopfield_results import Retrieval
 from pylca._lca import LCA
 from pylca._lca_results import Simulation, Solution
+from pylca._learn import learn_dictionary
 from pylca._one_shot import solve
 from pylca._path import Path
 from pylca._stream import Stream
@@ -41,6 +43,7 @@ __all__ = [
     "SCAD",
     "Budget",
     "ConvergenceWarning",
+    "Convolution",
     "ElasticNet",
     "FixedStream",
     "Garrote",
@@ -60,6 +63,7 @@ __all__ = [
     "dictionaries",
     "export_c",
     "get_include",
+    "learn_dictionary",
     "show_config",
     "solve",
 ]

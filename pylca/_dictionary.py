@@ -12,7 +12,9 @@ from numpy.typing import DTypeLike
 from pylca import _arrays, _native, _run, _spectral
 from pylca._arrays import FLOAT32, Array, DType
 from pylca._budget import require_memory
+from pylca._convolution import Convolution
 from pylca._foreign import Foreign, Operator
+from pylca._layout import FLAT, Flat, Grid
 from pylca._lca_inputs import SparseRows, sparse_rows
 
 GRAM_LIMIT = 1 << 28
@@ -32,9 +34,14 @@ class Dictionary:
     ) -> None:
         if hasattr(Phi, "matvec"):
             Phi = Operator(Phi)
+        self.layout: Flat = FLAT
         self.foreign, sparse = isinstance(Phi, Foreign), scipy.sparse.issparse(Phi)
         mapped = isinstance(Phi, np.memmap) and Phi.mode == "r"
-        given: Any = Phi if self.foreign or sparse else _arrays.real_array(Phi, "Phi")
+        given: Any = (
+            Phi
+            if self.foreign or sparse or isinstance(Phi, Convolution)
+            else _arrays.real_array(Phi, "Phi")
+        )
         if len(given.shape) != 2 or 0 in given.shape:
             raise ValueError(
                 "Phi must be a non-empty matrix, (signal length, atoms), "
@@ -51,10 +58,19 @@ class Dictionary:
         if self.foreign:
             self.native = self._kind.foreign(given, given.norms, self.shape[0], given.has_columns)
             self.original = given.original
+        elif isinstance(given, Convolution):
+            self._take_convolution(given, run)
         elif sparse:
             self._take_sparse(given, run)
         else:
             self._take_dense(given, mapped or not copy, run)
+
+    def _take_convolution(self, given: Convolution, run: _run.Run) -> None:
+        own = given._with(_arrays.contiguous(given.filters, self.dtype, "filters"))
+        self.native = self._kind.convolved(
+            own._geometry, own.filters.reshape(len(own.filters), -1), run
+        )
+        self.layout, self.original = Grid(own.signal_shape, own.code_shape), lambda: own
 
     def _take_sparse(self, given: Any, run: _run.Run) -> None:
         require_memory(40 * given.nnz, "Phi", "use fewer atoms")
@@ -123,6 +139,8 @@ class Dictionary:
         unit, run = math.ldexp(1.0, self.native.exponent), self.run(None, False)
         if self._packed:
             return _spectral.squared_norm(self.native.atoms) * unit * unit
+        if self.layout is not FLAT and (bound := _spectral.of_convolution(self.original(), unit)):
+            return bound * unit * unit
 
         def product(x: Array) -> Array:
             code = self.native.drive(x.astype(self.dtype)[None], run) / unit

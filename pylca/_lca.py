@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from pylca import _arrays, _lca_inputs, _lca_outcomes, _run
+from pylca import _lca_inputs, _lca_outcomes, _run
 from pylca._activation import Activation
 from pylca._arrays import FLOAT32, Array, DType
 from pylca._budget import require_memory
 from pylca._dictionary import GRAM_LIMIT, Dictionary
-from pylca._lca_calls import simulate_batch, solve_batch
+from pylca._layout import FLAT
+from pylca._lca_calls import signal_rows, simulate_batch, solve_batch
 from pylca._lca_results import Simulation, Solution
 from pylca._path import Path, follow
 from pylca._penalty import Penalty, least_silencing_lam
@@ -27,8 +28,9 @@ class LCA:
 
     Parameters
     ----------
-    Phi : array_like, sparse matrix, LinearOperator or pylca.dask.Sharded, (M, N)
-        The dictionary, one atom to a column. Atoms may have any norm.
+    Phi : array_like, sparse matrix, LinearOperator, Convolution or pylca.dask.Sharded, (M, N)
+        The dictionary, one atom to a column. Atoms may have any norm. With a `Convolution`, signals
+        are (B, C, *shape) and dense codes (B, K, *out) in every call, and weights are by filter.
     lam : float or array_like, (N,)
         The threshold λ ≥ 0, for all atoms or for each; with `Group`, for each group.
     activation : Activation
@@ -70,7 +72,8 @@ class LCA:
         self._dictionary = Dictionary(Phi, dtype, flag(copy, "copy"), limit, run)
         self._length, self._atoms = length, atoms = self._dictionary.shape
         self._dtype = self._dictionary.dtype
-        self._penalty = Penalty(activation, lam, atoms, nonneg)
+        self._layout = self._dictionary.layout
+        self._penalty = Penalty(activation, lam, atoms, nonneg, self._layout)
         self._hints = {atoms: "; Phi holds atoms as columns, so did you mean Phi.T?"}
         self._tol = 1e-4 if self._dtype == FLOAT32 else 1e-8
         self._max_iter = 1000 + 50 * min(length, atoms) + atoms
@@ -180,8 +183,8 @@ class LCA:
             init = None if previous is None else previous.sparse
             return solve_batch(self, y, lam, mask, init, tol, max_iter, threads, progress)
 
-        if np.ndim(y) != 1 or (mask is not None and np.ndim(mask) != 1):
-            raise ValueError(f"y, and mask if given, must be one signal, ({self._length},)")
+        if signal_rows(self, y, mask)[2]:
+            raise ValueError(f"y, and mask if given, must be one signal, of {self._length} entries")
         path = follow(lams, solve)
         _lca_outcomes.report(path)
         return path
@@ -278,26 +281,30 @@ class LCA:
         warm : bool
             Whether a frame starts from the states that the last one left, or from rest.
         """
+        if self._layout is not FLAT:
+            raise TypeError("a stream needs a matrix; with a Convolution, pass u0= to simulate")
         return Stream(self, steps, dt, tau, lam_start, warm)
 
     def reconstruct(
         self, codes: Any, *, threads: int | None = None, progress: bool | None = None
     ) -> Array:
         """Φa, (B, M), for dense or sparse codes, (B, N)."""
-        given, rows, batched = _lca_inputs.codes(codes, self._atoms, self._dtype, "codes")
+        given, rows, batched = _lca_inputs.codes(
+            self._layout.codes(codes, "codes"), self._atoms, self._dtype, "codes"
+        )
         require_memory(rows * self._length * self._dtype.itemsize, "The reconstruction")
         signals = self._dictionary.native.reconstruct(
             given, rows, self._dictionary.run(threads, progress)
         )
-        return signals if batched else signals.reshape(-1)
+        return self._layout.user_signals(signals if batched else signals.reshape(-1))
 
     def objective(
         self, Y: ArrayLike, codes: Any, *, threads: int | None = None, progress: bool | None = None
     ) -> Any:
         """½‖y − Φa‖² + Σ λₙC(aₙ) in float64, (B,), for signals and dense or sparse codes."""
-        signals, batched = _arrays.rows(Y, self._length, self._dtype, "Y", self._hints)
+        signals, _, batched = signal_rows(self, Y, None)
         signals, given, batched = _lca_inputs.pair_with_signals(
-            signals, batched, codes, self._atoms, "codes"
+            signals, batched, self._layout.codes(codes, "codes"), self._atoms, "codes"
         )
         run = self._dictionary.run(threads, progress)
         values = self._dictionary.native.objective(signals, given, self._penalty.native, run)
@@ -313,7 +320,7 @@ class LCA:
         That is max|Φᵀy|, or with `nonneg` the largest of Φᵀy and 0, wherever T's threshold is λ.
         With `Group` it is the largest norm of a group. It is inf if T has no dead zone.
         """
-        signals, batched = _arrays.rows(Y, self._length, self._dtype, "Y", self._hints)
+        signals, _, batched = signal_rows(self, Y, None)
         penalty, run = self._penalty, self._dictionary.run(threads, progress)
         if penalty.activation._threshold_is_lam:
             values = self._dictionary.native.lam_max(signals, penalty.native, run)

@@ -22,9 +22,12 @@ if TYPE_CHECKING:
     from pylca._lca import LCA
 
 
-def _signals(net: "LCA", Y: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array | None, bool]:
+def signal_rows(
+    net: "LCA", Y: ArrayLike, mask: ArrayLike | None
+) -> tuple[Array, Array | None, bool]:
+    Y = net._layout.signals(Y, "Y")
     if mask is not None:
-        return masked_rows(Y, mask, net._length, net._dtype, "Y", net._hints)
+        return masked_rows(Y, net._layout.mask(mask), net._length, net._dtype, "Y", net._hints)
     signals, batched = _arrays.rows(Y, net._length, net._dtype, "Y", net._hints)
     return signals, None, batched
 
@@ -49,11 +52,11 @@ def solve_batch(
     threads: int | None,
     progress: bool | None,
 ) -> Solution:
-    signals, observed, batched = _signals(net, Y, mask)
+    signals, observed, batched = signal_rows(net, Y, mask)
     penalty = net._penalty if lam is None else net._penalty.with_lam(lam)
     if init is not None:
         signals, init, batched = _lca_inputs.pair_with_signals(
-            signals, batched, init, net._atoms, "init"
+            signals, batched, net._layout.codes(init, "init"), net._atoms, "init"
         )
     tol = net._tol if tol is None else min(number(tol, "tol"), 1.0)
     max_iter = net._max_iter if max_iter is None else count(max_iter, "max_iter")
@@ -70,6 +73,7 @@ def solve_batch(
         _reports=reports,
         _unconverged=unconverged,
         _atoms=net._atoms,
+        _layout=net._layout,
         _dictionary=net._dictionary,
         _signals=kept,
         _mask=observed,
@@ -97,14 +101,16 @@ def simulate_batch(
     threads: int | None,
     progress: bool | None,
 ) -> Simulation:
-    signals, observed, batched = _signals(net, Y, mask)
+    signals, observed, batched = signal_rows(net, Y, mask)
     atoms, steps, every = net._atoms, count(steps, "steps", 0), count(every, "every")
     penalty = net._penalty if lam is None else net._penalty.with_lam(lam)
     falling, slope = falling_lam(penalty, lam_start)
     if u0 is not None:
-        signals, u0, batched = _lca_inputs.pair_with_signals(signals, batched, u0, atoms, "u0")
+        signals, u0, batched = _lca_inputs.pair_with_signals(
+            signals, batched, net._layout.codes(u0, "u0"), atoms, "u0"
+        )
     tol = None if tol is None else number(tol, "tol")
-    picked = None if neurons is None else _lca_inputs.neuron_indices(neurons, atoms)
+    picked = None if neurons is None else net._layout.neurons(neurons, atoms)
     dictionary, run, masks = net._dictionary, net._dictionary.run(threads, progress), None
     advice = "pass fewer rows at a time, or call solve, whose codes are sparse"
     require_memory(len(signals) * (atoms * net._dtype.itemsize + 64), "The states", advice)
@@ -132,6 +138,8 @@ def simulate_batch(
         _reports=reports,
         _unconverged=unconverged,
         _atoms=atoms,
+        _layout=net._layout,
+        _all_neurons=picked is None,
         _states=states,
         _history=history,
         _frames=frames,
@@ -146,7 +154,7 @@ def falling_lam(penalty: Penalty, lam_start: ArrayLike | None) -> tuple[Array | 
     """The weights that λ falls from, and the largest slope of T on the way."""
     if lam_start is None:
         return None, penalty.slope
-    start = penalty.activation._weights(lam_start, len(penalty.weights), "lam_start")
+    start = penalty.per_atom(lam_start, "lam_start")
     _lca_inputs.check_fall(start, penalty.weights)
     return start, max(penalty.slope, penalty.activation._regularity(start, penalty.nonneg)[0])
 

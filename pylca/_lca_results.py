@@ -11,6 +11,7 @@ from pylca import _native
 from pylca._arrays import Array, read_only
 from pylca._budget import require_memory
 from pylca._dictionary import Dictionary
+from pylca._layout import FLAT, Flat
 from pylca._lca_inputs import densify
 from pylca._penalty import Penalty
 from pylca._result import Result
@@ -22,6 +23,11 @@ class _Coding(Result):
     _reports: Array
     _atoms: int
     _unconverged: int
+    _layout: Flat
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Results that version 0.1 stored are all of matrices.
+        self.__dict__.update({"_layout": FLAT, "_all_neurons": True, **state})
 
     @cached_property
     def sparse(self) -> scipy.sparse.csr_array:
@@ -31,14 +37,16 @@ class _Coding(Result):
             indptr = indptr.astype(np.int32)  # scikit-learn refuses 64-bit indices
         shape = (len(self._reports), self._atoms) if self._batched else (self._atoms,)
         matrix: scipy.sparse.csr_array = scipy.sparse.csr_array(
-            (data, indices, indptr), shape=shape, copy=True
+            (data, self._layout.user_indices(indices), indptr), shape=shape, copy=True
         )
+        if self._layout is not FLAT:
+            matrix.sort_indices()
         return matrix
 
     @property
     def codes(self) -> Array:
         """The codes as a dense array, (B, N), made on first use."""
-        codes: Array = self._by_row(self._dense_codes)
+        codes: Array = self._by_row(self._layout.user_codes(self._dense_codes))
         return codes
 
     @property
@@ -80,7 +88,7 @@ class Solution(_Coding):
     @property
     def states(self) -> Array:
         """The fixed point u*, (B, N), whose activation is `codes`; made on first use."""
-        states: Array = self._by_row(self._dense_states)
+        states: Array = self._by_row(self._layout.user_codes(self._dense_states))
         return states
 
     @property
@@ -126,6 +134,7 @@ class Simulation(_Coding):
 
     _states: Array
     _history: dict[str, Array]
+    _all_neurons: bool
     _frames: int
     _every: int
     _tol: float | None
@@ -136,7 +145,7 @@ class Simulation(_Coding):
     @property
     def states(self) -> Array:
         """u after the last step, (B, N)."""
-        states: Array = self._by_row(self._states)
+        states: Array = self._by_row(self._layout.user_codes(self._states))
         return states
 
     @property
@@ -158,7 +167,14 @@ class Simulation(_Coding):
     @property
     def history(self) -> Mapping[str, Array]:
         """The recorded quantities by name, each (len(times), B, ...)."""
-        return self._by_time(self._history)
+        return self._by_time(
+            {
+                name: self._layout.user_codes(array)
+                if array.ndim == 3 and self._all_neurons
+                else array
+                for name, array in self._history.items()
+            }
+        )
 
     def __repr__(self) -> str:
         return self._summary(

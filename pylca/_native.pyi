@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, type_check_only
 
 from pylca._arrays import Array
+from pylca._convolution import Geometry
 from pylca._fixed_stream import Tables
 from pylca._foreign import Foreign
 from pylca._hopfield_inputs import Request
@@ -69,6 +70,21 @@ class Dictionary:
     def sparse(atoms: _Sparse, count: int, length: int, run: Run, /) -> Dictionary: ...
     @staticmethod
     def foreign(source: Foreign, norms: Array, length: int, has_columns: bool, /) -> Dictionary: ...
+    @staticmethod
+    def convolved(geometry: Geometry, filters: Array, run: Run, /) -> Dictionary: ...
+    @staticmethod
+    def learn(
+        geometry: Geometry,
+        overlaps: Array,
+        pulls: Array,
+        decay: float,
+        signals: Array,
+        codes: _Sparse,
+        filters: Array,
+        run: Run,
+        /,
+    ) -> None:
+        """Updates `overlaps`, `pulls` and `filters` in place."""
     @staticmethod
     def cache_bytes(atoms: int, length: int, /) -> float: ...
     @property

@@ -25,7 +25,7 @@ class Path(Solution):
     @cached_property
     def _dense_states(self) -> Array:
         self._require_dense("states")
-        return np.array([part.states for part in self._parts])
+        return np.array([part._dense_states[0] for part in self._parts])
 
 
 def follow(lams: ArrayLike, solve: Callable[[Any, Solution | None], Solution]) -> Path:

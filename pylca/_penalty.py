@@ -7,13 +7,17 @@ import numpy as np
 from pylca import _native, _run
 from pylca._activation import Activation
 from pylca._arrays import Array, read_only, real_array
+from pylca._layout import FLAT, Flat
 
 
 class Penalty:
-    def __init__(self, activation: Activation, lam: Any, atoms: int, nonneg: bool) -> None:
+    def __init__(
+        self, activation: Activation, lam: Any, atoms: int, nonneg: bool, layout: Flat = FLAT
+    ) -> None:
         self.activation, self.nonneg = activation, nonneg
-        self.weights = activation._weights(lam, atoms, "lam")
-        # As the user gave it: a number, or one weight per atom or per group.
+        self._atoms, self._layout, self._own = atoms, layout, layout.activation(activation)
+        self.weights = self.per_atom(lam, "lam")
+        # As the user gave it: a number, or one weight per atom, group or filter.
         uniform = type(lam) is float or np.ndim(lam) == 0
         self.lam: float | Array = (
             float(self.weights[0]) if uniform else read_only(real_array(lam, "lam").astype(float))
@@ -27,15 +31,18 @@ class Penalty:
             nonneg,
             self.convex,
             self.slope,
-            activation._labels,
+            self._own._labels,
             _run.DEFAULT,
         )
 
+    def per_atom(self, lam: Any, name: str) -> Array:
+        return self._own._weights(self._layout.weights(lam, name), self._atoms, name)
+
     def with_lam(self, lam: Any) -> "Penalty":
-        return Penalty(self.activation, lam, len(self.weights), self.nonneg)
+        return Penalty(self.activation, lam, self._atoms, self.nonneg, self._layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Penalty, (self.activation, self.lam, len(self.weights), self.nonneg)
+        return Penalty, (self.activation, self.lam, self._atoms, self.nonneg, self._layout)
 
 
 def least_silencing_lam(activation: Activation, extremes: Array) -> Array:

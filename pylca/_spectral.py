@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pylca._arrays import Array
+from pylca._convolution import Convolution
 
 # Up to this size a full eigendecomposition beats Lanczos, and is too short to delay Ctrl-C.
 _DIRECT = 128
@@ -43,6 +44,38 @@ def largest_eigenvalue(product: Callable[[Array], Array], size: int) -> float:
         operator = LinearOperator((size, size), matvec=product, dtype=np.float64)
         (largest,) = eigsh(operator, 1, v0=start, ncv=12, tol=0.005, return_eigenvectors=False)
     return _rounded_up(largest * 1.01, 2.0**-10)
+
+
+def of_convolution(own: Convolution, unit: float) -> float | None:
+    """‖Φ/unit‖² from the filters' spectra, a few percent too large; None where that does not suit.
+
+    It is the norm on an endless signal, which a short one may be far below, and which the seam of
+    a circle can exceed unless the stride fits it.
+    """
+    extents, size = own.signal_shape[1:], own.filters.shape[2:]
+    seam = own.padding == "circular" and any(np.mod(extents, own.stride))
+    if seam or own.shape[1] <= 1 << 14 or any(np.less(extents, np.multiply(size, 2))):
+        return None
+    # At each frequency Φ is a matrix from the filters to the channels and the phases of the stride.
+    stride = np.minimum(own.stride, size)
+    spans = -(-np.array(size) // stride)
+    filters = np.pad(
+        own.filters.astype(float) / unit, [(0, 0), (0, 0), *((0, n) for n in spans * stride - size)]
+    )
+    filters = filters.reshape(*filters.shape[:2], *np.column_stack([spans, stride]).ravel())
+    axes = range(len(size))
+    phases = np.moveaxis(filters, [2 + 2 * axis for axis in axes], list(axes)).reshape(
+        *spans, len(filters), -1
+    )
+    # Between the samples of a trigonometric polynomial of degree m, at G points, Bernstein's
+    # inequality leaves a factor of 1/cos(πm/G).
+    grid = np.maximum((spans - 1) * {1: 32, 2: 16, 3: 8}[len(size)], 1)
+    if np.prod(grid, dtype=float) * phases[(0,) * len(size)].size > 1 << 25:
+        return None
+    spectra = np.fft.rfftn(phases, grid.tolist(), axes)
+    narrow = spectra if spectra.shape[-1] <= spectra.shape[-2] else spectra.swapaxes(-1, -2)
+    largest = np.linalg.eigvalsh(np.einsum("...ki,...kj->...ij", narrow.conj(), narrow)).max()
+    return _rounded_up(largest / np.prod(np.cos(np.pi * (spans - 1) / grid)) * (1 + 1e-9), 2.0**-10)
 
 
 def _rounded_up(value: float, step: float) -> float:

@@ -70,6 +70,7 @@ def long_calls():
     X = rng.standard_normal((200_000, 16), np.float32)
     large = rng.standard_normal((1500, 8000), np.float32)
     sparse = random_array((1500, 8000), density=0.01, rng=rng)
+    bank = pylca.Convolution(X[:40, None].reshape(-1, 1, 8, 16), (1, *X.shape), stride=(2, 16))
     return {
         "gram": lambda: pylca.LCA(np.zeros((20_000, 4000), np.float32).T, 1, gram_limit=10**10),
         "solve": lambda: pylca.LCA(large, 1e-3, gram_limit=0).solve(large[:, :2].T + 1),
@@ -84,6 +85,8 @@ def long_calls():
         "simulate dense": lambda: net.simulate(Y, 10**12, lam=0),
         # The calling thread finishes the first row at once, and then only waits.
         "simulate elsewhere": lambda: net.simulate(Y[:2] * [[0], [1]], 10**12, dt=1e-9, tol=0),
+        "solve convolved": lambda: pylca.solve(bank, X[None, :, :], 0.01, tol=0),
+        "simulate convolved": lambda: pylca.LCA(bank, 3).simulate(X[None], 10**12, dt=1e-3),
         "push": lambda: net.stream(10**12).push(Y[0]),
         "run": lambda: net.stream(3000).run(np.tile(Y, (1000, 1))),
         "step": lambda: pylca.Hopfield(X, 1).step(X),

@@ -8,6 +8,7 @@
 #include "lca/simulate.hpp"
 #include "lca/solve.hpp"
 #include "lca/states.hpp"
+#include "learn/statistics.hpp"
 #include "linalg/columns.hpp"
 #include "linalg/shadow.hpp"
 #include "stream/fixed.hpp"
@@ -31,6 +32,9 @@ constexpr Kernels<T> kTable = {
     .correlate_sparse = correlate_sparse<T>,
     .correlate_listed = correlate_listed<double, T>,
     .subtract_listed = subtract_listed<double, T>,
+    .convolve = convolve<T>,
+    .absorb_code = absorb_code<T>,
+    .update_filters = update_filters<T>,
     .solve_lasso = solve<T>,
     .solve_entrywise = relax<T, EntrywiseRule>,
     .solve_groups = relax<T, GroupRule>,

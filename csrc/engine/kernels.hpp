@@ -3,6 +3,7 @@
 
 #include "hopfield/types.hpp"
 #include "lca/types.hpp"
+#include "learn/types.hpp"
 #include "stream/types.hpp"
 
 namespace pylca {
@@ -25,6 +26,11 @@ struct Kernels {
   void (*correlate_listed)(const DictionaryView<T>&, const int32_t* atoms, Index count,
                            const double* v, double* out);
   void (*subtract_listed)(const DictionaryView<T>&, SparseVector<double> code, double* v);
+  Index (*convolve)(const Convolution<T>&, const T* v, Index first, Index count, T* out, Workspace);
+  Index (*absorb_code)(const Convolution<T>&, const Statistics<T>&, SparseVector<T> code,
+                       const T* residual, Workspace);
+  Index (*update_filters)(const Geometry&, const Statistics<T>&, Rows<T> filters, Index first,
+                          Index last, Workspace);
 
   using Solve = Index (*)(const SolveTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);
   Solve solve_lasso, solve_entrywise, solve_groups;

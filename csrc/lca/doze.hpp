@@ -110,14 +110,14 @@ class Doze {
     for (Index i = 0; i < all.active_count; ++i) all.active[i] = members_[awake_.active[i]];
   }
 
-  void end(const Wiring<T>& wiring) {
+  void end(const Wiring<T>& wiring, Stepper<T>& stepper) {
     Neurons<T>& all = *all_;
     copy_padded(narrow_sum_, sum_, length_);
     forecast_.scan({narrow_sum_, 1, length_, 0}, {slacks_, 1, total_, 0}, pacer_);
     for (Index n = 0; n < total_; ++n)
       all.state[n] = T(decay_) * base_[n] + slacks_[n], all.low[n] = 0;
     publish();
-    stepper_.activate(all, wiring);
+    stepper.activate(all, wiring);
   }
 
  private:
@@ -130,7 +130,8 @@ class Doze {
   static bool suits(const SimulateTask<T>& task) {
     const DictionaryView<T>& dictionary = task.dictionary;
     return !dictionary.gram.count && !task.penalty.groups.count && dictionary.has_columns &&
-           dictionary.atoms.count >= 512 && dictionary.depth >= 8;
+           !dictionary.convolved.convolution && dictionary.atoms.count >= 512 &&
+           dictionary.depth >= 8;
   }
 
   Index pinned_count() const {

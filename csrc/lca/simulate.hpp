@@ -3,6 +3,7 @@
 
 #include "lca/doze.hpp"
 #include "lca/drive.hpp"
+#include "lca/local_doze.hpp"
 #include "lca/observer.hpp"
 #include "lca/sleep.hpp"
 
@@ -27,6 +28,7 @@ class Simulator {
                  T(Rescale(2 * task.dictionary.exponent)(task.rate))),
         sleep_(arena, task.dictionary, task.penalty, stepper_),
         doze_(arena, task, stepper_, pacer),
+        local_doze_(arena, task, pacer),
         observer_(arena, task),
         writer_(arena, task.signals.count, atoms_.count),
         next_(Neurons<T>::take(arena, atoms_.count, stepper_.soft)) {
@@ -71,7 +73,11 @@ class Simulator {
                                      : kStreamingCost * atoms_.count * atoms_.length / saved;
       Index waiting[kPanel<T>], count = 0;
       for (Index row = 0; row < task_.signals.count; ++row) {
-        task_.dictionary.gram.count ? advance_alone(row, crowded) : doze(row);
+        if (task_.dictionary.gram.count) {
+          advance_alone(row, crowded);
+        } else {
+          LocalDoze<T>::suits(task_) ? doze(row, local_doze_) : doze(row, doze_);
+        }
         if (!runs_[row].finished) waiting[count++] = row;
       }
       if (count == 0) return;
@@ -116,27 +122,28 @@ class Simulator {
   }
 
   // The same without a Gram matrix. Waking costs a scan, so it records what it can on the way.
-  void doze(Index row) {
+  template <class Dozer>
+  void doze(Index row, Dozer& dozer) {
     Trajectory<T>& run = runs_[row];
     const History<T>& history = task_.history;
     const bool needs_all = history.residual || (history.states && !history.neurons);
     const Index first = run.step;
     const Index last = needs_all ? min(round_up(first, history.every), task_.steps) : task_.steps;
-    if (run.finished || first < run.next_nap || last < first + 4 || !doze_.possible(run.neurons))
+    if (run.finished || first < run.next_nap || last < first + 4 || !dozer.possible(run.neurons))
       return;
-    doze_.begin(run.neurons, wiring(run), run.signal, task_.mask[row]);
-    for (; run.step < last && !doze_.crowded() && !pacer_.stopped();
+    dozer.begin(run.neurons, wiring(run), run.signal, task_.mask[row]);
+    for (; run.step < last && !dozer.crowded() && !pacer_.stopped();
          ++run.step, pacer_.advance(1)) {
       if (history.frames && run.step % history.every == 0) {
-        doze_.publish();
+        dozer.publish();
         const Index frame = run.step / history.every;
         observer_.record(run, row, 0, frame, frame + 1, pacer_);
       }
       const bool falling = run.step < Trajectory<T>::falling_steps(task_);
       if (falling) run.lower_lam(task_, ratios_);
-      if (!doze_.step(wiring(run), falling, task_.tol * run.peak)) break;
+      if (!dozer.step(wiring(run), falling, task_.tol * run.peak)) break;
     }
-    doze_.end(wiring(run));
+    dozer.end(wiring(run), stepper_);
     if (run.step < min(last, first + 8)) postpone_naps(run);
   }
 
@@ -202,6 +209,7 @@ class Simulator {
   Stepper<T> stepper_;
   Sleep<T> sleep_;
   Doze<T> doze_;
+  LocalDoze<T> local_doze_;
   Observer<T> observer_;
   CodeWriter<T> writer_;
   Neurons<T> next_;

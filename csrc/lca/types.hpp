@@ -2,7 +2,7 @@
 #pragma once
 
 #include "activation/types.hpp"
-#include "linalg/views.hpp"
+#include "convolution/types.hpp"
 
 namespace pylca {
 
@@ -17,6 +17,8 @@ class Products {
   virtual void subtract(SparseVector<double> code, double* v) = 0;
   virtual void gather(const int32_t* atoms, Rows<T> out) = 0;
   virtual double squared_norm() = 0;
+  // Calls call(body, task) for each task, on threads if `work` is worth it. None is left out.
+  virtual void share_out(Index tasks, double work, void* body, void (*call)(void*, Index)) = 0;
 
  protected:
   ~Products() = default;
@@ -46,6 +48,7 @@ struct DictionaryView {
   bool* gram_known;             // if given, the lasso's solver fills in Gram rows as it needs them
   const Downdate<T>* downdate;  // a faster way to those rows, or null
   SparseRows<T> sparse;         // the atoms, if they are stored so
+  ConvolvedAtoms<T> convolved;  // or so
   Products<T>* products;
   bool has_columns;  // whether single atoms cost less than a product with all of them
 };

@@ -1,7 +1,7 @@
 // pylca._native. Its signatures are documented in pylca/_native.pyi.
 #include "python/activation.hpp"
 #include "python/capsules.hpp"
-#include "python/dictionary.hpp"
+#include "python/convolution.hpp"
 #include "python/hopfield.hpp"
 #include "python/lca.hpp"
 #include "python/stream.hpp"
@@ -43,8 +43,10 @@ PYBIND11_MODULE(_native, module) {
   module.def("select_instruction_set", &select_instruction_set);
 
   ActivationBinding::bind(module);
-  LcaBinding<float>::bind(DictionaryBinding<float>::bind(module, "Dictionary32"));
-  LcaBinding<double>::bind(DictionaryBinding<double>::bind(module, "Dictionary64"));
+  LcaBinding<float>::bind(
+      ConvolutionBinding<float>::bind(DictionaryBinding<float>::bind(module, "Dictionary32")));
+  LcaBinding<double>::bind(
+      ConvolutionBinding<double>::bind(DictionaryBinding<double>::bind(module, "Dictionary64")));
   MemoryBinding<float>::bind(module, "Memory32");
   MemoryBinding<double>::bind(module, "Memory64");
   StreamBinding<float>::bind(module, "Stream32", "FixedStream32");

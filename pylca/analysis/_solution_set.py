@@ -61,12 +61,13 @@ def solution_set(solution: Solution, *, tol: float | None = None) -> Any:
     tol = default if tol is None else number(tol, "tol", positive=True)
 
     require_memory(24 * np.prod(dictionary.shape, dtype=float), "Phi in float64", "use fewer atoms")
+    atoms = dictionary.layout.neurons(slice(None), dictionary.shape[1])  # in the user's order
     Phi, signals = (
-        dictionary.columns(np.arange(dictionary.shape[1])).T.astype(float),
+        dictionary.columns(atoms).T.astype(float),
         solution._signals.astype(float),
     )
     masks = np.broadcast_to(True if solution._mask is None else solution._mask, signals.shape)
-    exact = LCA(Phi, penalty.weights, nonneg=penalty.nonneg, gram_limit=0)
+    exact = LCA(Phi, penalty.weights[atoms], nonneg=penalty.nonneg, gram_limit=0)
     with warnings.catch_warnings():
         # This asks for all that float64 can give.
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -76,7 +77,7 @@ def solution_set(solution: Solution, *, tol: float | None = None) -> Any:
             Phi * masks[row, :, None],
             y,
             polished[[row]].toarray()[0],
-            penalty.weights,
+            penalty.weights[atoms],
             penalty.nonneg,
             tol,
         )

@@ -53,8 +53,10 @@ def trajectory(result: Simulation | Retrieval) -> Any:
         `retrieve` with record=("states", "energy").
     """
     if isinstance(result, Simulation):
-        states, codes, objective = _recorded(result.history, "states", "codes", "objective")
-        if states.shape[-1] != result.states.shape[-1]:
+        # The order of the neurons does not matter here, so a convolution's stay as rows.
+        rows = result._by_time(result._history)
+        states, codes, objective = _recorded(rows, "states", "codes", "objective")
+        if states.shape[-1] != result._atoms:
             raise ValueError("result must record all neurons; simulate without neurons=")
         times = result.times
     elif isinstance(result, Retrieval):

@@ -20,12 +20,14 @@ def settings_of(method: Callable[..., Any], options: dict[str, Any]) -> dict[str
 
 
 class Chunks:
-    def __init__(self, rows: da.Array, name: str, length: int) -> None:
+    def __init__(self, rows: da.Array, name: str, shape: tuple[int, ...]) -> None:
         if not isinstance(rows, da.Array):
             raise TypeError(f"{name} must be a Dask array, not {type(rows).__name__}")
-        if rows.ndim != 2 or np.isnan(rows.shape).any():
-            raise ValueError(f"{name} must be a matrix of known shape, not {rows.shape}")
-        check_shape(rows.shape, length, name)
+        if rows.ndim != len(shape) + 1 or np.isnan(rows.shape).any():
+            kind = "batch" if len(shape) > 1 else "matrix"
+            raise ValueError(f"{name} must be a {kind} of known shape, not {rows.shape}")
+        if len(shape) == 1:
+            check_shape(rows.shape, shape[0], name)
         self._rows, self._name = rows, name
         self.sizes: tuple[int, ...] = rows.chunks[0]
         self._starts = np.cumsum([0, *self.sizes]).tolist()
@@ -33,7 +35,7 @@ class Chunks:
     def split(self, settings: dict[str, Any], name: str) -> list[Any] | None:
         """Takes an argument that has a row for each of the batch out of the settings."""
         value = settings[name]
-        if np.ndim(value) != 2:
+        if np.ndim(value) != (2 if is_sparse(value) else self._rows.ndim):
             settings[name] = value.compute() if isinstance(value, da.Array) else value
             return None
         if (count := np.shape(value)[0]) != len(self._rows):
@@ -45,7 +47,8 @@ class Chunks:
         if is_sparse(value):
             rows = scipy.sparse.csr_array(value)
             return [rows[a:b] for a, b in zip(self._starts, self._starts[1:], strict=False)]
-        return list(da.asarray(value).rechunk((self.sizes, -1)).to_delayed()[:, 0])
+        array = da.asarray(value)
+        return list(array.rechunk((self.sizes, *array.shape[1:])).to_delayed().ravel())
 
     def map(
         self,

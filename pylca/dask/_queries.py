@@ -70,7 +70,7 @@ def _map(
     if not isinstance(mem, Hopfield):
         raise TypeError(f"mem must be a pylca.Hopfield, not {type(mem).__name__}")
     mem = mem._frozen()
-    batch = Chunks(Q, "Q", mem.shape[1])
+    batch = Chunks(Q, "Q", mem.shape[1:])
     shared = settings_of(getattr(mem, method), {**options, "threads": threads})
     if not isinstance(shared["exclude"], da.Array | None):
         excluded = exclusions(shared["exclude"], len(Q), mem.shape[0])

@@ -61,11 +61,11 @@ def simulate(net: LCA, Y: da.Array, steps: int, *, threads: int = 1, **options: 
 def _map(net: LCA, method: str, Y: da.Array, options: dict[str, Any]) -> Lazy:
     if not isinstance(net, LCA):
         raise TypeError(f"net must be a pylca.LCA, not {type(net).__name__}")
-    batch = Chunks(Y, "Y", net.shape[0])
+    batch = Chunks(Y, "Y", net._layout.user_signals(np.empty(net.shape[0])).shape)
     shared = settings_of(getattr(net, method), options)
     split = {name: batch.split(shared, name) for name in _PER_SIGNAL if name in shared}
     # An empty batch checks the other arguments now, and gives the shape of every result.
-    empty = _CALLS[method](net, **{**shared, "Y": np.empty((0, net.shape[0]))})
+    empty = _CALLS[method](net, **{**shared, "Y": np.empty((0, *Y.shape[1:]))})
     if isinstance(empty, Simulation):
         shared["dt"] = empty.dt
     network = dask.delayed(net, traverse=False)

@@ -46,6 +46,16 @@ class Bridge final : public Products<T> {
     return squared_norm_;
   }
 
+  // Its kernel counts on every task, so those that a cancelled job has left are run here.
+  void share_out(Index tasks, double work, void* body, void (*call)(void*, Index)) override {
+    std::atomic<Index> next = 0;
+    const auto drain = [&] {
+      for (Index task; (task = next++) < tasks;) call(body, task);
+    };
+    attempt([&] { job_.run(tasks, work, [&](Worker&, Index) { drain(); }); });
+    drain();
+  }
+
  private:
   // No exception may pass through a kernel, so it cancels the job instead.
   template <class Body>

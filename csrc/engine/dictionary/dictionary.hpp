@@ -123,7 +123,8 @@ class Dictionary {
   double gather_cost() const { return 2 * kReadCost * double(view_.depth); }
 
   Chunk fetch(Worker& worker, const int32_t* atoms, Index count) const {
-    if (view_.atoms.data || view_.sparse.starts) return {view_, atoms};
+    if (view_.atoms.data || view_.sparse.starts || view_.convolved.convolution)
+      return {view_, atoms};
     const Index stride = padded(signal_length());
     char* scratch =
         worker.scratch(kChunk * Index(sizeof(int32_t)) + count * stride * Index(sizeof(T)));

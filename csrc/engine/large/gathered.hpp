@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "engine/dictionary/convolved.hpp"
 #include "engine/dictionary/packed.hpp"
 
 namespace pylca {
@@ -59,6 +60,21 @@ class Gathered final : public Dictionary<T> {
     }
     view_.sparse = {starts_.data(), index_.data(), values_.data()};
     view_.depth = source_.view().depth;
+  }
+
+  // The same for a convolution. `atoms` must outlive the view.
+  void take_convolved(const std::vector<int32_t>& atoms, const bool* observed) {
+    const Index count = begin(atoms);
+    if (observed) mask_.assign(observed, observed + source_.signal_length());
+    view_.convolved = {source_.view().convolved.convolution, atoms.data(),
+                       observed ? mask_.data() : nullptr};
+    view_.depth = source_.view().depth;
+    std::vector<double> norms(padded(count));
+    if (observed)
+      static_cast<const ConvolvedDictionary<T>&>(source_).measure(view_.convolved, count,
+                                                                  norms.data());
+    for (Index i = 0; i < count; ++i)
+      this->set_norm(i, observed ? norms[i] : source_.view().norms[atoms[i]]);
   }
 
   Index sparse_entries() const { return Index(values_.size()); }

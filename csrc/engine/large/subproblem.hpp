@@ -54,13 +54,20 @@ class Subproblem {
         task.penalty.is_lasso() && in_cache && (whole || 8 * Index(estimate.atoms.size()) < count);
     const bool greedy = task.penalty.activation.family == Family::hard;
     bool dense = false;
-    if (!affordable || (!estimate.stiff && !greedy && !(lazy && !sparse) && gram_cost > 0x1p24)) {
-      sparse ? gathered_.take_sparse(atoms, observed)
-             : gathered_.take_dense(job_, atoms, observed, true);
+    const bool convolved = dictionary_.view().convolved.convolution;
+    if (!affordable ||
+        (!estimate.stiff && !greedy && !(lazy && !sparse && !convolved) && gram_cost > 0x1p24)) {
+      double pass_cost = 4 * double(count * length);
+      if (convolved) {
+        gathered_.take_convolved(atoms, observed);
+        pass_cost = 8 * double(count * (dictionary_.view().depth + 32));
+      } else if (sparse) {
+        gathered_.take_sparse(atoms, observed);
+        pass_cost = 16 * double(gathered_.sparse_entries() + 8 * count);
+      } else {
+        gathered_.take_dense(job_, atoms, observed, true), dense = true;
+      }
       Bridge<T> bridge(worker_, gathered_);
-      dense = !sparse;
-      const double pass_cost =
-          sparse ? 16 * double(gathered_.sparse_entries() + 8 * count) : 4 * double(count * length);
       task.dictionary = sparse ? gathered_.view() : bridge.view();
       task.passes = affordable ? 16 + gram_cost / pass_cost : kInfinity;
       run(task, atoms, estimate);

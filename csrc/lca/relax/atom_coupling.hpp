@@ -29,6 +29,9 @@ class AtomCoupling final : public Coupling {
   double correlation(Index slot) override {
     if (!dictionary_.has_columns) return set_.correlations[slot];
     const int32_t atom = set_.atoms[slot];
+    if (const ConvolvedAtoms<T>& own = dictionary_.convolved; own.convolution) {
+      return gain * atom_dot<double>(*own.convolution, own.atom(atom), residual_);
+    }
     if (!dictionary_.atoms.data) return gain * sparse_dot(dictionary_.sparse[atom], residual_);
     const T* row = dictionary_.atoms[atom];
     return gain * sum_over<double>(length(), [=, residual = residual_](Index k) {
@@ -39,6 +42,8 @@ class AtomCoupling final : public Coupling {
   void move(Index slot, double change) override {
     if (!dictionary_.has_columns) {
       pending_[slot] += change;
+    } else if (const ConvolvedAtoms<T>& own = dictionary_.convolved; own.convolution) {
+      atom_subtract(*own.convolution, own.atom(set_.atoms[slot]), change, own.seen, residual_);
     } else if (!dictionary_.atoms.data) {
       sparse_subtract(dictionary_.sparse[set_.atoms[slot]], change, residual_);
     } else {

@@ -70,8 +70,18 @@ class Relaxer {
     peak_ = gain_ * largest_magnitude(drive, atoms_.count);
 
     const Rescale from_user(-units_.code());
+    // Some atoms of a convolution all enter at once and in order, so that a pass goes through the
+    // signal in order too.
+    int32_t next = 0;
+    const auto admit_below = [&](Index end) {
+      for (; task_.dictionary.convolved.members && next < end; ++next) {
+        if (task_.dictionary.norms[next] > 0 && outsiders_.is_outside(next))
+          admit(outsiders_.entry_of(next));
+      }
+    };
     for (Index i = 0, slot = 0; i < init.count && !pacer_.stopped(); ++i) {
       const int32_t atom = init.index[i];
+      admit_below(atom);
       const double value = from_user(double(init.value[i])), norm = task_.dictionary.norms[atom];
       if (task_.penalty.pull(value) <= 0 || norm == 0) continue;
       if (outsiders_.is_outside(atom) && !admit(outsiders_.entry_of(atom))) return false;
@@ -80,6 +90,7 @@ class Relaxer {
       const double limit = 0x1p20 * __builtin_sqrt(squared_signal_) / norm;
       if (limit > 0) rule_.start(slot, clamp(value, -limit, limit));
     }
+    admit_below(atoms_.count);
     return true;
   }
 

@@ -1,0 +1,139 @@
+// One filter at one position.
+#pragma once
+
+#include "convolution/types.hpp"
+#include "linalg/arrays.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+// The entry at this place along an axis, or −1 if it is cut off.
+PYLCA_INLINE Index entry_along(const Axis& axis, Index place, bool circular) {
+  if (place >= 0 && place < axis.extent) return place;
+  return !circular ? -1 : place < 0 ? place + axis.extent : place - axis.extent;
+}
+
+// Calls whole(run, entry) for each run that lies inside the signal to its pitch, and
+// single(run, tap within it, entry) for each tap of the others that is not cut off.
+template <class T, class Whole, class Single>
+PYLCA_INLINE void for_runs(const Convolution<T>& convolution, uint32_t position, Whole whole,
+                           Single single) {
+  const Geometry& geometry = convolution.geometry;
+  if (const Index origin = convolution.origins[position]; origin >= 0) [[likely]] {
+    const int32_t* offsets = convolution.offsets;
+    for (Index run = 0, runs = geometry.runs(); run < runs; ++run)
+      whole(run, origin + offsets[run]);
+    return;
+  }
+  const Axis &deep = geometry.axes[0], &down = geometry.axes[1], &across = geometry.axes[2];
+  const uint32_t row = position / uint32_t(across.positions),
+                 layer = row / uint32_t(down.positions);
+  const Index left = (position - row * across.positions) * across.stride - across.before;
+  const Index top = (row - layer * down.positions) * down.stride - down.before;
+  const Index front = layer * deep.stride - deep.before;
+  const bool inside = left >= 0 && left + convolution.pitch <= across.extent;
+  const Index from = max<Index>(-left, 0), to = min(across.size, across.extent - left);
+  for (Index channel = 0, run = 0; channel < geometry.channels; ++channel) {
+    for (Index i = 0; i < deep.size; ++i) {
+      const Index z = entry_along(deep, front + i, geometry.circular);
+      for (Index j = 0; j < down.size; ++j, ++run) {
+        const Index y = entry_along(down, top + j, geometry.circular);
+        if (z < 0 || y < 0) continue;
+        const Index start = ((channel * deep.extent + z) * down.extent + y) * across.extent + left;
+        if (inside) {
+          whole(run, start);
+          continue;
+        }
+        for (Index k = from; k < to; ++k) single(run, k, start + k);
+        if (!geometry.circular) continue;
+        for (Index k = 0; k < from; ++k) single(run, k, start + k + across.extent);
+        for (Index k = to; k < across.size; ++k) single(run, k, start + k - across.extent);
+      }
+    }
+  }
+}
+
+template <class Sum, class T>
+PYLCA_INLINE const Sum* filter_of(const Convolution<T>& convolution, Index filter) {
+  const Index start = filter * convolution.geometry.runs() * convolution.pitch;
+  if constexpr (sizeof(Sum) == sizeof(T)) {
+    return convolution.taps + start;
+  } else {
+    return convolution.wide_taps + start;
+  }
+}
+
+template <class Sum, class T>
+PYLCA_INLINE Sum patch_dot(const Convolution<T>& convolution, uint32_t position, const Sum* filter,
+                           const Sum* v) {
+  const Index pitch = convolution.pitch;
+  // Four sums in turn, as each addition must wait for the last.
+  Vec<Sum> a{}, b{}, c{}, d{};
+  Sum rest = 0;
+  for_runs(
+      convolution, position,
+      [&](Index run, Index entry) {
+        const Sum *taps = filter + run * pitch, *patch = v + entry;
+        Index k = 0;
+        do {
+          const Vec<Sum> sum = a + load(taps + k) * load(patch + k);
+          a = b, b = c, c = d, d = sum;
+        } while ((k += kLanes<Sum>) < pitch);
+      },
+      [&](Index run, Index k, Index entry) { rest += filter[run * pitch + k] * v[entry]; });
+  return sum_lanes((a + b) + (c + d)) + rest;
+}
+
+template <class Sum, class T>
+PYLCA_INLINE Sum atom_dot(const Convolution<T>& convolution, uint32_t atom, const Sum* v) {
+  const uint32_t filters = uint32_t(convolution.geometry.filters);
+  return patch_dot(convolution, atom / filters, filter_of<Sum>(convolution, atom % filters), v);
+}
+
+// v −= weight · the atom, where it is seen.
+template <class Sum, class T>
+PYLCA_INLINE void atom_subtract(const Convolution<T>& convolution, uint32_t atom, Sum weight,
+                                const T* seen, Sum* v) {
+  const uint32_t filters = uint32_t(convolution.geometry.filters);
+  const Sum* filter = filter_of<Sum>(convolution, atom % filters);
+  const Index pitch = convolution.pitch;
+  const auto apply = [&](auto weights_at, auto weight_at) {
+    for_runs(
+        convolution, atom / filters,
+        [=](Index run, Index entry) {
+          Index k = 0;
+          do {
+            store(v + entry + k,
+                  load(v + entry + k) - weights_at(entry + k) * load(filter + run * pitch + k));
+          } while ((k += kLanes<Sum>) < pitch);
+        },
+        [=](Index run, Index k, Index entry) {
+          v[entry] -= weight_at(entry) * filter[run * pitch + k];
+        });
+  };
+  if (seen) {
+    apply([=](Index at) { return weight * load_as<Sum>(seen + at); },
+          [=](Index at) { return weight * seen[at]; });
+  } else {
+    apply([=](Index) { return splat(weight); }, [=](Index) { return weight; });
+  }
+}
+
+// Copies the entries that a position covers, tap by tap, with 0 for those that are cut off. It may
+// write a pitch beyond them.
+template <class T>
+PYLCA_INLINE void copy_patch(const Convolution<T>& convolution, uint32_t position, const T* v,
+                             T* patch) {
+  const Index width = convolution.geometry.axes[2].size, pitch = convolution.pitch;
+  const bool inside = convolution.origins[position] >= 0;
+  if (!inside) fill<T>(patch, convolution.geometry.taps(), 0);
+  for_runs(
+      convolution, position,
+      [=](Index run, Index entry) {
+        if (!inside) return scale<T>(v + entry, width, 1, patch + run * width);
+        for (Index k = 0; k < pitch; k += kLanes<T>)
+          store(patch + run * width + k, load(v + entry + k));
+      },
+      [=](Index run, Index k, Index entry) { patch[run * width + k] = v[entry]; });
+}
+
+}  // namespace pylca::PYLCA_ISA

@@ -1,0 +1,84 @@
+// Products with many atoms of a convolution.
+#pragma once
+
+#include "convolution/patch.hpp"
+#include "linalg/arena.hpp"
+#include "linalg/panel.hpp"
+
+namespace pylca::PYLCA_ISA {
+
+// All the filters at a few positions, on the register tiles.
+template <class T>
+class FilterBank {
+ public:
+  static constexpr Index kPositions = 24;
+
+  FilterBank(Arena& arena, const Convolution<T>& convolution)
+      : convolution_(convolution),
+        patches_(arena.take_rows<T>(kPositions, convolution.geometry.taps() + convolution.pitch)),
+        products_(
+            arena.take_rows<T>(kPositions, round_up(convolution.geometry.filters, kPanel<T>))) {}
+
+  // Row i of the result, which is zero-padded, is for position(i).
+  template <class Position>
+  PYLCA_HOT Rows<T> operator()(Position position, Index count, const T* v) const {
+    const Convolution<T> convolution = convolution_;
+    const Rows<T> patches = patches_, products = products_;
+    const Index taps = convolution.geometry.taps();
+    for (Index i = 0; i < count; ++i) copy_patch(convolution, uint32_t(position(i)), v, patches[i]);
+    for (Index first = 0; first < products.length; first += kPanel<T>) {
+      correlate_panel<T>({patches.data, count, taps, patches.stride},
+                         convolution.panels + first * taps,
+                         [=](Index row, int half, const auto& column) {
+                           T* to = products[row] + first + half * kLanes<T>;
+                           PYLCA_UNROLL
+                           for (const Vec<T> sum : column) store(to, sum), to += products.stride;
+                         });
+    }
+    return products;
+  }
+
+ private:
+  const Convolution<T>& convolution_;
+  Rows<T> patches_, products_;
+};
+
+// out = Φᵀv for `count` positions from `first`. It needs no padding.
+template <class T>
+Index convolve(const Convolution<T>& convolution, const T* v, Index first, Index count, T* out,
+               Workspace workspace) {
+  Arena arena(workspace);
+  const FilterBank<T> bank(arena, convolution);
+  if (arena.missing()) return arena.missing();
+  const Index filters = convolution.geometry.filters;
+  for (Index at = first, size; at < first + count; at += size) {
+    size = min(bank.kPositions, first + count - at);
+    const Rows<T> products = bank([=](Index i) { return at + i; }, size, v);
+    for (Index i = 0; i < size; ++i)
+      scale<T>(products[i], filters, 1, out + (at - first + i) * filters);
+  }
+  return 0;
+}
+
+// For entries [from, to) of the list; without one, for those atoms themselves.
+template <class Sum, class T>
+PYLCA_HOT void correlate_convolved(const ConvolvedAtoms<T>& given, const int32_t* list, Index from,
+                                   Index to, const Sum* v, Sum* out) {
+  const ConvolvedAtoms<T> atoms = given;
+  const Convolution<T> convolution = *atoms.convolution;
+  for (Index i = from; i < to; ++i)
+    out[i] = atom_dot(convolution, atoms.atom(list ? list[i] : i), v);
+}
+
+template <class Sum, class T>
+PYLCA_HOT void subtract_convolved(const ConvolvedAtoms<T>& given, SparseVector<Sum> code,
+                                  Index from, Index to, Sum* v) {
+  const ConvolvedAtoms<T> atoms = given;
+  const Convolution<T> convolution = *atoms.convolution;
+  for (Index i = from; i < to; ++i) {
+    if (code.value[i] == 0) continue;
+    atom_subtract(convolution, atoms.atom(code.index[i]), code.value[i], atoms.seen, v);
+  }
+}
+
+}  // namespace pylca::PYLCA_ISA

@@ -1,0 +1,166 @@
+// A dictionary of filters at every position of a signal.
+#pragma once
+
+#include "engine/dictionary/dictionary.hpp"
+
+namespace pylca {
+
+// Filters, laid out for the kernels.
+template <class T>
+class OwnedConvolution {
+ public:
+  // tap(filter, t) gives the entries.
+  template <class Tap>
+  OwnedConvolution(const Geometry& geometry, Index panel, Tap tap) {
+    const Index width = geometry.axes[2].size, pitch = round_up(width, panel / 2);
+    const Index size = geometry.runs() * pitch, taps = geometry.taps();
+    taps_.resize(geometry.filters * size), ones_.resize(size);
+    panels_.resize(round_up(geometry.filters, panel) * taps);
+    for (Index k = 0; k < geometry.filters; ++k) {
+      for (Index t = 0; t < taps; ++t) {
+        const Index place = t / width * pitch + t % width;
+        taps_[k * size + place] = panels_[(k / panel * taps + t) * panel + k % panel] = tap(k, t);
+        ones_[place] = 1;
+      }
+    }
+    wide_taps_.assign(taps_.begin(), taps_.end());
+    list_origins(geometry, pitch);
+    cut_strips(geometry, pitch);
+    view_ = {geometry,        pitch,
+             taps_.data(),    wide_taps_.data(),
+             panels_.data(),  ones_.data(),
+             origins_.data(), offsets_.data(),
+             strips_.data(),  Index(strips_.size()) - 1};
+  }
+
+  OwnedConvolution(const OwnedConvolution&) = delete;
+
+  const Convolution<T>& view() const { return view_; }
+
+ private:
+  void list_origins(const Geometry& geometry, Index pitch) {
+    const Axis* axes = geometry.axes;
+    const auto entry = [=](Index channel, Index z, Index y, Index x) {
+      return int32_t(((channel * axes[0].extent + z) * axes[1].extent + y) * axes[2].extent + x);
+    };
+    for (Index run = 0; run < geometry.runs(); ++run) {
+      const Index layer = run / axes[1].size;
+      offsets_.push_back(entry(layer / axes[0].size, layer % axes[0].size, run % axes[1].size, 0));
+    }
+    const auto start = [=](int axis, Index position) {
+      const Index from = position * axes[axis].stride - axes[axis].before;
+      return from + (axis == 2 ? pitch : axes[axis].size) <= axes[axis].extent ? from : -1;
+    };
+    origins_.reserve(geometry.positions());
+    for (Index i = 0; i < axes[0].positions; ++i) {
+      for (Index j = 0; j < axes[1].positions; ++j) {
+        for (Index k = 0; k < axes[2].positions; ++k) {
+          const Index z = start(0, i), y = start(1, j), x = start(2, k);
+          origins_.push_back(std::min({z, y, x}) >= 0 ? entry(0, z, y, x) : -1);
+        }
+      }
+    }
+  }
+
+  // An even number of them, so that the last and the first differ in parity too.
+  void cut_strips(const Geometry& geometry, Index pitch) {
+    int lead = 0;
+    while (lead < 2 && geometry.axes[lead].positions == 1) ++lead;
+    const Axis& axis = geometry.axes[lead];
+    const Index least = ceil_div(lead == 2 ? pitch : axis.size, axis.stride) + 1;
+    // Longer signals get more, so that a strip's share of each array stays in cache.
+    const Index wanted = clamp<Index>(geometry.positions() >> 12, 16, 256);
+    const Index count = std::max<Index>(std::min(axis.positions / least, wanted) / 2 * 2, 1);
+    for (Index s = 0; s <= count; ++s) {
+      strips_.push_back(s * axis.positions / count * (geometry.positions() / axis.positions));
+    }
+  }
+
+  std::vector<T> taps_, panels_, ones_;
+  std::vector<double> wide_taps_;
+  std::vector<int32_t> origins_, offsets_;
+  std::vector<Index> strips_;
+  Convolution<T> view_;
+};
+
+template <class T>
+class ConvolvedDictionary final : public Dictionary<T> {
+  using Base = Dictionary<T>;
+  using Base::kernels_, Base::view_;
+
+ public:
+  // `filters` are finite rows of taps.
+  ConvolvedDictionary(Job& job, Geometry geometry, Rows<const T> filters)
+      : Base(geometry.positions() * geometry.filters, geometry.length()),
+        exponent_(exponent_for(filters)),
+        own_(geometry, kernels_.panel, [&](Index k, Index t) { return stored(filters[k][t]); }),
+        squares_(geometry, kernels_.panel,
+                 [&](Index k, Index t) { return square(stored(filters[k][t])); }) {
+    view_.exponent = exponent_, view_.depth = geometry.taps();
+    view_.convolved = {&own_.view(), nullptr, nullptr};
+    const std::vector<T> ones(padded(geometry.length()), 1);
+    for_positions(job, [&](Worker& worker, Index first, Index count) {
+      const Index atom = first * geometry.filters, atoms = count * geometry.filters;
+      T* squares = reinterpret_cast<T*>(worker.scratch(atoms * Index(sizeof(T))));
+      worker.call([&](Workspace workspace) {
+        return kernels_.convolve(squares_.view(), ones.data(), first, count, squares, workspace);
+      });
+      for (Index i = 0; i < atoms; ++i) this->set_norm(atom + i, norm_from(squares[i]));
+    });
+  }
+
+  // Those of some atoms on the entries that are seen, from above.
+  void measure(const ConvolvedAtoms<T>& atoms, Index count, double* norms) const {
+    const std::vector<double> seen(atoms.seen, atoms.seen + this->signal_length());
+    DictionaryView<T> view{};
+    view.convolved = {&squares_.view(), atoms.members, nullptr};
+    kernels_.correlate_listed(view, nullptr, count, seen.data(), norms);
+    std::transform(norms, norms + count, norms, [&](double sum) { return norm_from(sum); });
+  }
+
+  void gather(const int32_t* atoms, Rows<T> out) const override {
+    std::vector<double> atom(padded(out.length));
+    const double minus_one = -1;
+    for (Index i = 0; i < out.count; ++i) {
+      std::fill(atom.begin(), atom.end(), 0);
+      kernels_.subtract_listed(view_, {atoms + i, &minus_one, 1}, atom.data());
+      std::copy(atom.begin(), atom.end(), out[i]);
+    }
+  }
+
+  void correlate(Job& job, Rows<const T> vectors, Rows<T> out) const override {
+    const Index filters = own_.view().geometry.filters;
+    for (Index i = 0; i < vectors.count; ++i) {
+      for_positions(job, [&](Worker& worker, Index first, Index count) {
+        worker.call([&](Workspace workspace) {
+          return kernels_.convolve(own_.view(), vectors[i], first, count, out[i] + first * filters,
+                                   workspace);
+        });
+      });
+    }
+  }
+
+ private:
+  int exponent_for(Rows<const T> filters) const {
+    const T peak = kernels_.largest_magnitude(filters.data, filters.count * filters.length);
+    return peak > 0 ? exponent_of(peak) : 0;
+  }
+
+  T stored(T tap) const { return tap * power_of_two<T>(-exponent_); }
+
+  double norm_from(double squares) const {
+    return std::sqrt(squares * (1 + double(view_.depth + 2) * Traits<T>::kEpsilon));
+  }
+
+  template <class Body>
+  void for_positions(Job& job, Body body) const {
+    const Geometry& geometry = own_.view().geometry;
+    const double work = double(geometry.taps() + 8) * double(geometry.filters + 8);
+    job.for_rows(geometry.positions(), 24 * (Index(0x1p16 / work) + 1), work, body);
+  }
+
+  int exponent_;
+  OwnedConvolution<T> own_, squares_;
+};
+
+}  // namespace pylca

@@ -1,0 +1,109 @@
+"""Online dictionary learning."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from pylca import _run
+from pylca._activation import Activation
+from pylca._arrays import Array, float_type
+from pylca._lca import SOFT
+from pylca._learn._batches import Batches
+from pylca._learn._learner import Learner
+from pylca._scalars import count, flag, number
+
+
+def learn_dictionary(
+    Y: Any,
+    n_atoms: int,
+    lam: float,
+    *,
+    filter_shape: int | Sequence[int] | None = None,
+    stride: int | Sequence[int] = 1,
+    activation: Activation = SOFT,
+    nonneg: bool = False,
+    init: ArrayLike | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    callback: Callable[[int, Array], Any] | None = None,
+    dtype: DTypeLike | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Array:
+    """Learn unit atoms, (M, N), or with `filter_shape` unit filters, (K, C, *size).
+
+    Each step codes a mini-batch, adds it to fading sums that stand for all earlier ones, and moves
+    each atom to suit those. Atoms that go unused or repeat another are replaced early on. Memory
+    does not grow with the data. Ctrl-C ends it with a warning, and returns the latest dictionary.
+
+    Parameters
+    ----------
+    Y : array_like or memmap, (B, M) or for filters (B, C, *shape); or an iterable of such batches
+        An array is sampled at random, and long signals are cut into pieces. An iterable is taken
+        in order, and begun again if it can be; for filters its signals may differ in shape.
+    n_atoms : int
+        Or the number of filters.
+    lam : float
+        The threshold at which signals are coded. Nothing is normalised: it must suit their scale.
+    filter_shape : tuple of int, optional
+        The size of a filter, without its channels.
+    stride, activation, nonneg
+        As for `Convolution` and `LCA`. `nonneg` applies to the codes.
+    init : array_like, optional
+        The dictionary to start from; by default pieces of the data.
+    steps : int, optional
+        By default 1,000, or 300 for filters, and for an iterator as many as it has.
+    batch_size : int, optional
+        Signals or pieces for each step: by default 512, or for filters about 10,000 positions.
+    seed : int or numpy.random.Generator, optional
+    callback : callable, optional
+        Gets the number of steps so far and a copy of the dictionary. Returning True stops.
+    dtype, threads, progress
+        As for `LCA`.
+    """
+    n_atoms, lam, nonneg = count(n_atoms, "n_atoms"), number(lam, "lam"), flag(nonneg, "nonneg")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be callable, not {callback!r}")
+    rng, run = np.random.default_rng(seed), _run.run(threads, progress)
+    batches = Batches(Y, filter_shape, stride, batch_size, rng)
+    planned = batches.default_steps if steps is None else count(steps, "steps")
+    learner = Learner(
+        batches,
+        n_atoms,
+        lam,
+        activation,
+        nonneg,
+        init,
+        float_type(dtype, batches.dtype),
+        rng,
+        threads,
+    )
+    bar, finished = run.open_bar() if run.open_bar else None, False
+    try:
+        for step, batch in enumerate(islice(batches, planned), 1):
+            # Late changes would have no time to settle.
+            learner.step(batch, renew=planned is None or 10 * step <= 7 * planned)
+            if bar:
+                bar.show(step / planned if planned else 0)
+            if (
+                callback
+                and isinstance(stop := callback(step, learner.dictionary()), bool | np.bool_)
+                and stop
+            ):
+                break
+        finished = True
+    except KeyboardInterrupt:
+        warnings.warn(f"learning was interrupted after {learner.steps} steps", stacklevel=2)
+    finally:
+        if bar:
+            bar.close(finished)
+    if finished and not learner.fired:
+        raise ValueError(
+            f"no atom ever fired, so nothing was learned: lam = {lam:g} is too large for Y"
+        )
+    return learner.dictionary()
