@@ -62,6 +62,6 @@ def lines(races: dict[str, Race]) -> Iterator[str]:
         ours = next((entry.seconds for entry in race.entries if entry.contender == OURS), None)
         for entry in race.entries:
             ratio = f"{entry.seconds / ours:7.2f}x" if ours else ""
-            error = "" if entry.error is None else f"  {race.measure} {entry.error:.1e}"
+            error = "" if entry.error is None else f"  {race.measure} {entry.error:.4g}"
             time = f"{1e6 * entry.seconds:11.3f} µs/{race.unit:<12}"
             yield f"    {entry.contender:<26}{time}{ratio}{error}"

@@ -30,7 +30,7 @@ def lasso(name: str, signals: int, dtype: DType, cache: Path, training: int) -> 
     """`paper`, `gauss`, or `patch` and the side of a patch."""
     if name.startswith("patch"):
         side = int(name.removeprefix("patch"))
-        Phi, Y, lam = _learned(side, cache, training), _patches(side, signals, seed=1), 0.1
+        Phi, Y, lam = _learned(side, cache, training), patches(side, signals, seed=1), 0.1
     else:
         Phi, Y, lam = *_planted(*_PLANTED[name], signals), 0.03
     return Lasso(Phi.astype(dtype), Y.astype(dtype), lam)
@@ -50,7 +50,7 @@ def large(name: str, atoms: int, dtype: DType) -> Lasso:
     """32 signals, and the λ at which the first one's code is 0. Φ is in the peers' column order."""
     rng = np.random.default_rng(0)
     if name == "patches":
-        Phi, Y = np.asfortranarray(_patches(16, atoms, seed=0).T, dtype), _patches(16, 32, seed=1)
+        Phi, Y = np.asfortranarray(patches(16, atoms, seed=0).T, dtype), patches(16, 32, seed=1)
     else:
         length, active = {
             "gauss": (1000, 30),
@@ -100,7 +100,7 @@ def digits(patterns: int, queries: int, dtype: DType) -> tuple[Array, Array]:
 
 def photographs(patterns: int, queries: int, dtype: DType) -> tuple[Array, Array]:
     """The same for 11 × 11 patches."""
-    return _damaged(_patches(11, patterns, seed=2), queries, dtype, np.random.default_rng(0))
+    return _damaged(patches(11, patterns, seed=2), queries, dtype, np.random.default_rng(0))
 
 
 def _damaged(
@@ -124,27 +124,33 @@ def _planted(length: int, atoms: int, active: int, signals: int) -> tuple[Array,
     return Phi, clean + 0.01 * rng.standard_normal(clean.shape)
 
 
-def _patches(side: int, count: int, seed: int) -> Array:
-    """Zero-mean, unit-norm patches of the photographs that matplotlib and scikit-learn ship."""
-    photographs = [load_sample_image("china.jpg"), load_sample_image("flower.jpg")]
-    photographs.append(image.imread(str(cbook.get_sample_data("grace_hopper.jpg", False))))
+@lru_cache(1)
+def grey_photographs() -> list[Array]:
+    """Those that scikit-learn and matplotlib ship."""
+    portrait = image.imread(str(cbook.get_sample_data("grace_hopper.jpg", False)))
+    photographs = load_sample_image("china.jpg"), load_sample_image("flower.jpg"), portrait
+    return [photograph.mean(axis=2) for photograph in photographs]
+
+
+def patches(side: int, count: int, seed: int) -> Array:
+    """Of zero mean and unit norm."""
     rng = np.random.default_rng(seed)
     found = []
-    for photograph in photographs:
-        windows = sliding_window_view(photograph.mean(axis=2), (side, side))
+    for photograph in grey_photographs():
+        windows = sliding_window_view(photograph, (side, side))
         rows, columns = (rng.integers(size, size=count) for size in windows.shape[:2])
         found.append(windows[rows, columns].reshape(count, -1))
-    patches = rng.permutation(np.vstack(found))
-    patches -= patches.mean(axis=1, keepdims=True)
-    return _unit_rows(patches[patches.std(axis=1) > 1e-6][:count])
+    rows = rng.permutation(np.vstack(found))
+    rows -= rows.mean(axis=1, keepdims=True)
+    return _unit_rows(rows[rows.std(axis=1) > 1e-6][:count])
 
 
 def _learned(side: int, cache: Path, batches: int) -> Array:
     """A four times overcomplete dictionary, learned by SPAMS on patches of its own."""
     path = cache / f"patch{side}-{batches}.npy"
     if not path.exists():
-        patches = np.asfortranarray(_patches(side, 50_000, seed=0).T, np.float32)
+        signals = np.asfortranarray(patches(side, 50_000, seed=0).T, np.float32)
         options = {"lambda1": 0.1, "iter": batches, "batchsize": 512, "verbose": False}
-        np.save(path, spams.trainDL(patches, K=4 * side**2, **options))
+        np.save(path, spams.trainDL(signals, K=4 * side**2, **options))
     learned: Array = np.load(path)
     return learned

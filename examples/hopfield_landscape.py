@@ -17,8 +17,6 @@ def on_circle(degrees: list[float], radius: float = 1) -> np.typing.NDArray[np.f
 def main() -> Figure:
     patterns = on_circle([10, 50, 140, 180, 275])
     starts = on_circle([7.0 + 15 * i for i in range(24)], 1.45)
-    x = np.linspace(-1.6, 1.6, 161)
-    plane = np.stack(np.meshgrid(x, x), axis=-1)
 
     figure, panels = plt.subplots(1, len(BETAS), figsize=(11, 3.9), layout="constrained")
     for axes, beta in zip(panels, BETAS, strict=True):
@@ -27,14 +25,7 @@ def main() -> Figure:
         limits = len(np.unique(result.states.round(5), axis=0))
         descends = all(run.descends for run in pylca.analysis.trajectory(result))
         print(f"beta {beta:g}: limits {limits}, energy never rose: {descends}")
-
-        energy = memory.energy(plane.reshape(-1, 2)).reshape(plane.shape[:2])
-        axes.contourf(x, x, np.sqrt(energy - energy.min()), 24, cmap="Blues_r")
-        paths = result.history["states"]
-        axes.plot(paths[..., 0], paths[..., 1], ".-", color="0.15", linewidth=0.6, markersize=3)
-        axes.plot(*patterns.T, "*", color="gold", markersize=14, label="pattern")
-        axes.plot(*result.states.T, "o", color="tab:red", markersize=4, label="limit")
-        axes.set(title=f"β = {beta:g}", aspect="equal", xticks=[-1, 0, 1], yticks=[-1, 0, 1])
+        pylca.plot.landscape(memory, result, ax=axes).set_title(f"β = {beta:g}")
     panels[0].legend(loc="lower left", fontsize=8)
     return figure
 

@@ -36,6 +36,8 @@ if _TYPE_CHECKING:
     from pylca import analysis as analysis
     from pylca import dask as dask
     from pylca import jit as jit
+    from pylca import plot as plot
+    from pylca import sklearn as sklearn
 
 __all__ = [
     "LCA",
@@ -70,7 +72,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _ModuleType:
-    # These load Numba, Dask or much of SciPy, so they wait until they are used.
-    if name in ("analysis", "dask", "jit"):
+    # These load large libraries, so they wait until they are used.
+    if name in ("analysis", "dask", "jit", "plot", "sklearn"):
         return _import_module(f"pylca.{name}")
     raise AttributeError(f"module 'pylca' has no attribute {name!r}")

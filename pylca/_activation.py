@@ -47,6 +47,15 @@ class Activation(ABC):
         return float(np.max(np.where(slopes < np.inf, slopes, 1))), bool(np.all(slopes <= 1))
 
 
+def checked_activation(activation: Any) -> Activation:
+    if not isinstance(activation, Activation):
+        raise TypeError(
+            "activation must be an instance such as pylca.Soft(), or a function wrapped by "
+            f"pylca.jit.activation, not {activation!r}"
+        )
+    return activation
+
+
 def checked_values(value: ArrayLike, name: str) -> Array:
     array = real_array(value, name)
     if not np.isfinite(array).all():

@@ -93,11 +93,11 @@ class Grid(Flat):
         check_shape(value.shape, filters * positions, name)
         entries = scipy.sparse.coo_array(value)
         places = (*entries.coords[:-1], self._own_indices(entries.coords[-1]))
-        return scipy.sparse.coo_array((entries.data, places), shape=value.shape)  # type: ignore[call-overload]
+        return scipy.sparse.coo_array((entries.data, places), shape=value.shape)
 
     def _own_indices(self, indices: Array) -> Array:
         filters, positions = self._counts
-        return indices % positions * filters + indices // positions
+        return _transposed(indices, positions, filters)
 
     def weights(self, value: Any, name: str) -> Any:
         if type(value) is float or (array := real_array(value, name)).ndim == 0:
@@ -142,10 +142,16 @@ class Grid(Flat):
 
     def user_indices(self, indices: Array) -> Array:
         filters, positions = self._counts
-        return indices % filters * positions + indices // filters
+        return _transposed(indices, filters, positions)
 
     def __reduce__(self) -> Any:
         return Grid, (self.signal_shape, self.code_shape)
+
+
+def _transposed(indices: Array, columns: int, rows: int) -> Array:
+    """Flat indices into a matrix, as those into its transpose."""
+    moved: Array = indices % columns * rows + indices // columns
+    return moved
 
 
 def _batch_of(shape: tuple[int, ...], one: tuple[int, ...], name: str) -> tuple[int, ...]:

@@ -62,11 +62,6 @@ class LCA:
         threads: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        if not isinstance(activation, Activation):
-            raise TypeError(
-                "activation must be an instance such as pylca.Soft(), or a function wrapped by "
-                f"pylca.jit.activation, not {activation!r}"
-            )
         limit = GRAM_LIMIT if gram_limit is None else count(gram_limit, "gram_limit", 0)
         nonneg, run = flag(nonneg, "nonneg"), _run.run(threads, progress)
         self._dictionary = Dictionary(Phi, dtype, flag(copy, "copy"), limit, run)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pylca import _native, _run
-from pylca._activation import Activation
+from pylca._activation import Activation, checked_activation
 from pylca._arrays import Array, read_only, real_array
 from pylca._layout import FLAT, Flat
 
@@ -14,7 +14,7 @@ class Penalty:
     def __init__(
         self, activation: Activation, lam: Any, atoms: int, nonneg: bool, layout: Flat = FLAT
     ) -> None:
-        self.activation, self.nonneg = activation, nonneg
+        self.activation, self.nonneg = checked_activation(activation), nonneg
         self._atoms, self._layout, self._own = atoms, layout, layout.activation(activation)
         self.weights = self.per_atom(lam, "lam")
         # As the user gave it: a number, or one weight per atom, group or filter.

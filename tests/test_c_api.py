@@ -51,8 +51,13 @@ def header(dtype):
         beta = sharpness / (1 if similarity == "cosine" else 41)
         mode = {"alpha": alpha, "similarity": similarity} | ({"mask": mask} if place % 2 else {})
         start = query * mode.get("mask", 1)
-        end, settled = start, (1e-5 if dtype == np.float32 else 1e-10) * np.sqrt(X.var(axis=0).sum())
-        while np.linalg.norm(end - (end := reference.hopfield_step(X, end, beta, **mode))) > settled:
+        end, settled = (
+            start,
+            (1e-5 if dtype == np.float32 else 1e-10) * np.sqrt(X.var(axis=0).sum()),
+        )
+        while (
+            np.linalg.norm(end - (end := reference.hopfield_step(X, end, beta, **mode))) > settled
+        ):
             pass
         first, last = reference.hopfield_weights(X, np.array([start, end]), beta, **mode)
         for name, value in zip(

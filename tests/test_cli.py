@@ -1,98 +1,156 @@
 import re
 import subprocess
-import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib import cbook
-from PIL import Image
+import scipy.sparse
 
+import pylca
 from pylca import _native
 from pylca._cli import main
+
+PHI = pylca.dictionaries.gaussian(12, 30, seed=0)
+Y = np.random.default_rng(0).standard_normal((25, 12))
+ENCODE = "encode phi.npy y.npy --lam 0.3 -o out.npz"
+RETRIEVE = "retrieve y.npy y.npy --beta 2 -o out.npz"
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    np.save("phi.npy", PHI)
+    np.save("y.npy", Y)
     return tmp_path
 
 
-@pytest.fixture(scope="module")
-def face():
-    with Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as photograph:
-        return photograph.convert("L").crop((200, 150, 283, 220))
+def run(command):
+    main(command.split())
 
 
-def figures(report):
-    """The lines of a report that do not depend on the clock or on file names."""
-    return [line for line in report.splitlines() if re.search("PSNR|gap|recall", line)]
+def test_encode_writes_what_scipy_and_numpy_load(capsys):
+    run(ENCODE)
+    codes, stored = scipy.sparse.load_npz("out.npz").toarray(), np.load("out.npz")
+    slopes = (Y - codes @ PHI.T) @ PHI
+    np.testing.assert_allclose(slopes[codes != 0], 0.3 * np.sign(codes[codes != 0]))
+    assert np.abs(slopes).max() < 0.3 + 1e-9
+    assert stored["converged"].all()
+    assert stored["gap"].shape == stored["objective"].shape == (25,)
+    assert "converged=25/25" in capsys.readouterr().out
+    assert sorted(map(str, Path().iterdir())) == ["out.npz", "phi.npy", "y.npy"]
 
 
-def test_the_demo_denoises_and_recalls_the_photograph(folder):
-    command = [sys.executable, "-m", "pylca", "demo"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    before, after = map(float, re.search(r"(\S+) dB -> (\S+) dB", done.stdout).groups())
-    assert before == pytest.approx(20 * np.log10(255 / 20), abs=0.1)
-    assert after > before + 6
-    assert "299,465 patches" in done.stdout
-    assert float(re.search(r"worst gap +(\S+)", done.stdout)[1]) <= 1e-4
-    assert float(re.search(r"recall +(\S+)%", done.stdout)[1]) > 95
-    assert _native.instruction_set() in done.stdout
-    assert not done.stderr
-    with Image.open(folder / "pylca-demo.png") as figure:
-        assert np.asarray(figure.convert("L")).std() > 30
-
-
-def test_the_way_an_image_is_stored_does_not_matter(face, capsys):
-    face.save("grey.png")
-    face.convert("RGBA").save("with alpha é.png")
-    face.convert("P").save("palette.gif")
-    Image.fromarray(np.asarray(face).astype(np.uint16) * 256).save("deep.tif")
-    turned = Image.Exif()
-    turned[0x0112] = 6
-    face.rotate(90, expand=True).save("turned.png", exif=turned)
-    reports = []
-    for name in "grey.png", "with alpha é.png", "palette.gif", "deep.tif", "turned.png":
-        main(["demo", name])
-        reports.append(figures(capsys.readouterr().out))
-    assert len(reports[0]) == 3
-    assert all(report == reports[0] for report in reports)
-
-
-def test_a_long_image_is_shrunk_and_flat_tiles_are_recalled(capsys):
-    Image.fromarray(np.tile(np.arange(2048) > 1000, (40, 1))).save("edge.png")
-    main(["demo", "edge.png", "-o", "edge.svg"])
-    report = capsys.readouterr().out
-    assert "1024 x 20 (shrunk from 2048 x 40)" in report
-    assert "100.0%" in report
-
-
-def test_no_figure_is_overwritten(face, folder):
-    face.save("face.png")
-    (folder / "pylca-demo.png").write_text("mine")
-    main(["demo", "face.png"])
-    assert (folder / "pylca-demo.png").read_text() == "mine"
-    assert (folder / "pylca-demo-2.png").exists()
+def test_encode_passes_its_options_on():
+    np.save("mask.npy", Y > -1)
+    run(ENCODE + " --activation MCP:4 --nonneg --mask mask.npy --dtype float32 --threads 1")
+    expected = pylca.solve(PHI, Y, 0.3, pylca.MCP(4), nonneg=True, mask=Y > -1, dtype="float32")
+    assert np.array_equal(scipy.sparse.load_npz("out.npz").toarray(), expected.codes)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    "stored", [np.asfortranarray(Y.round()), Y.round().astype(">i2"), Y[0].round(), Y[:0]]
+)
+def test_the_way_signals_are_stored_does_not_matter(stored):
+    np.save("y.npy", stored)
+    run(ENCODE)
+    expected = pylca.solve(PHI, np.atleast_2d(stored).astype(float), 0.3)
+    assert np.array_equal(scipy.sparse.load_npz("out.npz").toarray(), expected.codes)
+    assert np.array_equal(np.load("out.npz")["gap"], expected.gap)
+
+
+def test_filters_make_a_convolution():
+    filters, signals = PHI.reshape(10, 4, 3, 3), Y.reshape(1, 4, 5, 15)
+    np.save("phi.npy", filters)
+    np.save("y.npy", signals)
+    run(ENCODE + " --stride 2 --padding valid")
+    own = pylca.Convolution(filters, (4, 5, 15), stride=2, padding="valid")
+    expected = pylca.solve(own, signals, 0.3).codes.reshape(1, -1)
+    assert np.array_equal(scipy.sparse.load_npz("out.npz").toarray(), expected)
+
+
+def test_retrieve():
+    run(RETRIEVE + " --similarity euclidean --alpha 2")
+    stored = np.load("out.npz")
+    np.testing.assert_allclose(stored["states"], Y)
+    assert stored["index"].tolist() == list(range(25))
+    assert stored["converged"].all()
+
+
+@pytest.mark.parametrize("command", [ENCODE, RETRIEVE.replace("beta 2", "beta 0.1")])
+def test_rows_that_did_not_converge_are_stored_and_reported(capsys, command):
+    with pytest.raises(SystemExit, match="3"):
+        run(command + " --max-iter 1")
+    assert not np.load("out.npz")["converged"].any()
+    out, err = capsys.readouterr()
+    assert re.search("not converged: rows 0 1 2 .* 19 and 5 more\n", out)
+    assert re.fullmatch("pylca: 25 of 25 .*\n", err)
+
+
+@pytest.mark.parametrize(
+    "model",
     [
-        (["missing.png"], "No such file.*missing.png"),
-        (["notes.txt"], "cannot identify image file"),
-        (["small.png"], "at least 16 pixels"),
-        (["blank.png"], "is blank"),
-        (["-o", "blank.png"], "blank.png exists"),
-        (["-o", "nowhere/figure.png"], "no folder nowhere"),
-        (["-o", "figure.doc"], "needs a figure's suffix"),
+        "stream phi.npy --lam 0.3 --steps 5 --lam-start 1 --cold --dtype float32",
+        "stream phi.npy --lam 0.3 --steps 5 --quantize y.npy",
+        "memory y.npy --beta 2",
     ],
 )
-def test_errors_are_one_line(folder, capsys, arguments, message):
-    (folder / "notes.txt").write_text("not a picture")
-    Image.new("L", (99, 9)).save("small.png")
-    Image.new("L", (99, 99)).save("blank.png")
-    before = {path: path.read_bytes() for path in folder.iterdir()}
+def test_export(capsys, model):
+    command = f"export {model} -o firmware --name coder"
+    run(command)
+    assert "flash=" in capsys.readouterr().out
+    assert ("int16_t" in Path("firmware/coder.h").read_text()) == ("quantize" in model)
     with pytest.raises(SystemExit, match="1"):
-        main(["demo", *arguments])
+        run(command)
+    assert "pass --overwrite" in capsys.readouterr().err
+    run(command + " --overwrite")
+    if "cold" in model:
+        subprocess.run(["make", "-C", "firmware", "check"], check=True, capture_output=True)
+
+
+def test_info(capsys):
+    run("info")
+    assert _native.instruction_set() in capsys.readouterr().out
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("unpickled"),)
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        (ENCODE.replace("y.npy", "missing.npy"), 1, "No such file.*missing.npy"),
+        (ENCODE.replace("y.npy", "objects.npy"), 1, "objects.npy is not a whole .npy file"),
+        (ENCODE.replace("y.npy", "cut.npy"), 1, "cut.npy is not a whole"),
+        (ENCODE.replace("y.npy", "empty.npy"), 1, "empty.npy is not a whole"),
+        (ENCODE.replace("y.npy", "old.npz"), 1, "old.npz is not a whole"),
+        (ENCODE.replace("y.npy", "words.npy"), 1, "real numbers"),
+        (ENCODE.replace("y.npy", "phi.npy"), 1, r"must have shape \(12,\)"),
+        (ENCODE.replace("y.npy", "nan.npy") + " -o old.npz --overwrite", 1, "NaN or inf in row 1"),
+        (ENCODE + " -o old.npz", 1, "old.npz exists"),
+        (ENCODE + " -o . --overwrite", 1, "is a folder"),
+        (ENCODE + " -o nowhere/out.npz", 1, "no folder nowhere"),
+        (ENCODE + " --stride 2", 1, "are for filters"),
+        (ENCODE + " --lam -1", 1, "lam"),
+        (RETRIEVE + " --alpha 3", 1, "alpha"),
+        ("export memory y.npy --beta 1 -o firmware --name 1st", 1, "C identifier"),
+        (ENCODE + " --activation relu", 2, "choose from soft"),
+        (ENCODE + " --activation logsum", 2, "needs a parameter"),
+        (ENCODE + " --activation scad:1", 2, "kappa"),
+        ("encode phi.npy", 2, "required: --lam, signals, -o"),
+        ("", 2, "required: command"),
+    ],
+)
+def test_errors_are_one_line_and_change_nothing(folder, capsys, command, status, message):
+    np.save("objects.npy", np.array([Trap()]))
+    np.save("words.npy", Y.astype(str))
+    np.save("nan.npy", Y[:2] * [[1], [np.nan]])
+    np.savez("old.npz", Y)
+    Path("cut.npy").write_bytes(Path("y.npy").read_bytes()[:-8])
+    Path("empty.npy").touch()
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(SystemExit, match=f"^{status}$"):
+        run(command)
     assert re.fullmatch(f"pylca: .*{message}.*\n", capsys.readouterr().err)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before

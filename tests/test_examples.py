@@ -74,3 +74,13 @@ def test_firmware(run):
     assert linear + 10 < steady < falling < converged
     assert abs(fixed - falling) < 0.11
     assert saturations == 0
+
+
+def test_learned_filters(run):
+    (noisy, denoised), (blurred, inpainted) = map(numbers, run("learned_filters"))
+    assert denoised > noisy + 4
+    assert inpainted > blurred + 2
+
+
+def test_lca_convergence(run):
+    assert max(numbers(line)[-1] for line in run("lca_convergence")) < 1e-6

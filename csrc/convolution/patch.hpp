@@ -12,18 +12,13 @@ PYLCA_INLINE Index entry_along(const Axis& axis, Index place, bool circular) {
   return !circular ? -1 : place < 0 ? place + axis.extent : place - axis.extent;
 }
 
-// Calls whole(run, entry) for each run that lies inside the signal to its pitch, and
-// single(run, tap within it, entry) for each tap of the others that is not cut off.
+// For a position that has no origin. Calls whole(run, entry) for each run that lies inside the
+// signal to its pitch, and single(run, tap within it, entry) for each tap of the others that is not
+// cut off.
 template <class T, class Whole, class Single>
-PYLCA_INLINE void for_runs(const Convolution<T>& convolution, uint32_t position, Whole whole,
-                           Single single) {
+[[gnu::noinline]] void for_border_runs(const Convolution<T>& convolution, uint32_t position,
+                                       Whole whole, Single single) {
   const Geometry& geometry = convolution.geometry;
-  if (const Index origin = convolution.origins[position]; origin >= 0) [[likely]] {
-    const int32_t* offsets = convolution.offsets;
-    for (Index run = 0, runs = geometry.runs(); run < runs; ++run)
-      whole(run, origin + offsets[run]);
-    return;
-  }
   const Axis &deep = geometry.axes[0], &down = geometry.axes[1], &across = geometry.axes[2];
   const uint32_t row = position / uint32_t(across.positions),
                  layer = row / uint32_t(down.positions);
@@ -54,7 +49,7 @@ PYLCA_INLINE void for_runs(const Convolution<T>& convolution, uint32_t position,
 
 template <class Sum, class T>
 PYLCA_INLINE const Sum* filter_of(const Convolution<T>& convolution, Index filter) {
-  const Index start = filter * convolution.geometry.runs() * convolution.pitch;
+  const Index start = filter * convolution.filter_size;
   if constexpr (sizeof(Sum) == sizeof(T)) {
     return convolution.taps + start;
   } else {
@@ -62,25 +57,52 @@ PYLCA_INLINE const Sum* filter_of(const Convolution<T>& convolution, Index filte
   }
 }
 
+// Calls whole(place in the filter, entry) for vectors of Sum, and single(place, entry) for the
+// rest.
+template <class Sum, class T, class Whole, class Single>
+PYLCA_INLINE void for_taps(const Convolution<T>& convolution, uint32_t position, Whole whole,
+                           Single single) {
+  const Index pitch = convolution.pitch, origin = convolution.origins[position];
+  if (origin < 0) [[unlikely]] {
+    return for_border_runs(
+        convolution, position,
+        [=](Index run, Index entry) {
+          for (Index k = 0; k < pitch; k += kLanes<Sum>) whole(run * pitch + k, entry + k);
+        },
+        [=](Index run, Index k, Index entry) { single(run * pitch + k, entry); });
+  }
+  const int32_t* offsets =
+      sizeof(Sum) == sizeof(T) ? convolution.offsets : convolution.wide_offsets;
+  const Index size = convolution.filter_size;
+  PYLCA_UNROLL_BY(4)
+  for (Index place = 0; place < size; place += kLanes<Sum>) whole(place, origin + *offsets++);
+}
+
 template <class Sum, class T>
 PYLCA_INLINE Sum patch_dot(const Convolution<T>& convolution, uint32_t position, const Sum* filter,
                            const Sum* v) {
-  const Index pitch = convolution.pitch;
-  // Four sums in turn, as each addition must wait for the last.
-  Vec<Sum> a{}, b{}, c{}, d{};
-  Sum rest = 0;
-  for_runs(
-      convolution, position,
-      [&](Index run, Index entry) {
-        const Sum *taps = filter + run * pitch, *patch = v + entry;
-        Index k = 0;
-        do {
-          const Vec<Sum> sum = a + load(taps + k) * load(patch + k);
-          a = b, b = c, c = d, d = sum;
-        } while ((k += kLanes<Sum>) < pitch);
-      },
-      [&](Index run, Index k, Index entry) { rest += filter[run * pitch + k] * v[entry]; });
-  return sum_lanes((a + b) + (c + d)) + rest;
+  const Index origin = convolution.origins[position];
+  if (origin < 0) [[unlikely]] {
+    Vec<Sum> sums{};
+    Sum rest = 0;
+    for_taps<Sum>(
+        convolution, position,
+        [=, &sums](Index place, Index entry) { sums += load(filter + place) * load(v + entry); },
+        [=, &rest](Index place, Index entry) { rest += filter[place] * v[entry]; });
+    return sum_lanes(sums) + rest;
+  }
+  // Four sums, as each addition must wait for the last.
+  const int32_t* offsets =
+      sizeof(Sum) == sizeof(T) ? convolution.offsets : convolution.wide_offsets;
+  const Sum *patch = v + origin, *end = filter + convolution.filter_size;
+  Vec<Sum> sums[4] = {};
+  for (; end - filter >= 4 * kLanes<Sum>; filter += 4 * kLanes<Sum>, offsets += 4) {
+    PYLCA_UNROLL
+    for (int i = 0; i < 4; ++i)
+      sums[i] += load(filter + i * kLanes<Sum>) * load(patch + offsets[i]);
+  }
+  for (; filter < end; filter += kLanes<Sum>) sums[0] += load(filter) * load(patch + *offsets++);
+  return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 template <class Sum, class T>
@@ -95,20 +117,13 @@ PYLCA_INLINE void atom_subtract(const Convolution<T>& convolution, uint32_t atom
                                 const T* seen, Sum* v) {
   const uint32_t filters = uint32_t(convolution.geometry.filters);
   const Sum* filter = filter_of<Sum>(convolution, atom % filters);
-  const Index pitch = convolution.pitch;
   const auto apply = [&](auto weights_at, auto weight_at) {
-    for_runs(
+    for_taps<Sum>(
         convolution, atom / filters,
-        [=](Index run, Index entry) {
-          Index k = 0;
-          do {
-            store(v + entry + k,
-                  load(v + entry + k) - weights_at(entry + k) * load(filter + run * pitch + k));
-          } while ((k += kLanes<Sum>) < pitch);
+        [=](Index place, Index entry) {
+          store(v + entry, load(v + entry) - weights_at(entry) * load(filter + place));
         },
-        [=](Index run, Index k, Index entry) {
-          v[entry] -= weight_at(entry) * filter[run * pitch + k];
-        });
+        [=](Index place, Index entry) { v[entry] -= weight_at(entry) * filter[place]; });
   };
   if (seen) {
     apply([=](Index at) { return weight * load_as<Sum>(seen + at); },
@@ -124,15 +139,17 @@ template <class T>
 PYLCA_INLINE void copy_patch(const Convolution<T>& convolution, uint32_t position, const T* v,
                              T* patch) {
   const Index width = convolution.geometry.axes[2].size, pitch = convolution.pitch;
-  const bool inside = convolution.origins[position] >= 0;
-  if (!inside) fill<T>(patch, convolution.geometry.taps(), 0);
-  for_runs(
+  if (const Index origin = convolution.origins[position]; origin >= 0) [[likely]] {
+    const int32_t* offsets = convolution.offsets;
+    for (Index run = convolution.geometry.runs(); run > 0; --run, patch += width) {
+      for (Index k = 0; k < pitch; k += kLanes<T>) store(patch + k, load(v + origin + *offsets++));
+    }
+    return;
+  }
+  fill<T>(patch, convolution.geometry.taps(), 0);
+  for_border_runs(
       convolution, position,
-      [=](Index run, Index entry) {
-        if (!inside) return scale<T>(v + entry, width, 1, patch + run * width);
-        for (Index k = 0; k < pitch; k += kLanes<T>)
-          store(patch + run * width + k, load(v + entry + k));
-      },
+      [=](Index run, Index entry) { scale<T>(v + entry, width, 1, patch + run * width); },
       [=](Index run, Index k, Index entry) { patch[run * width + k] = v[entry]; });
 }
 

@@ -31,13 +31,14 @@ template <class T>
 struct Convolution {
   Geometry geometry;
   Index pitch;              // of a run: whole vectors, which end in zeros
+  Index filter_size;        // all its runs
   const T* taps;            // by filter and run
   const double* wide_taps;  // the same
   const T* panels;          // of filters, side by side on the lanes
   const T* ones;            // a filter of ones
   const int32_t*
       origins;  // each position's first entry; −1 unless its runs, to their pitch, are inside
-  const int32_t* offsets;  // of each run from there
+  const int32_t *offsets, *wide_offsets;  // from there, of each vector of a filter
   // Strip s has positions from strips[s] on. Strips of the same parity touch no common entry.
   const Index* strips;
   Index strip_count;

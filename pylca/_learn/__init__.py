@@ -2,19 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from pylca import _run
 from pylca._activation import Activation
-from pylca._arrays import Array, float_type
+from pylca._arrays import Array
 from pylca._lca import SOFT
 from pylca._learn._batches import Batches
-from pylca._learn._learner import Learner
-from pylca._scalars import count, flag, number
+from pylca._learn._learner import Coding, Learner
+from pylca._learn._training import train
+from pylca._scalars import count
 
 
 def learn_dictionary(
@@ -53,7 +52,8 @@ def learn_dictionary(
     filter_shape : tuple of int, optional
         The size of a filter, without its channels.
     stride, activation, nonneg
-        As for `Convolution` and `LCA`. `nonneg` applies to the codes.
+        As for `Convolution` and `LCA`. `nonneg` applies to the codes. Without `init`, `Soft` stands
+        in for a cost that is not convex during the first half.
     init : array_like, optional
         The dictionary to start from; by default pieces of the data.
     steps : int, optional
@@ -66,44 +66,14 @@ def learn_dictionary(
     dtype, threads, progress
         As for `LCA`.
     """
-    n_atoms, lam, nonneg = count(n_atoms, "n_atoms"), number(lam, "lam"), flag(nonneg, "nonneg")
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be callable, not {callback!r}")
-    rng, run = np.random.default_rng(seed), _run.run(threads, progress)
+    n_atoms, rng = count(n_atoms, "n_atoms"), np.random.default_rng(seed)
+    steps = None if steps is None else count(steps, "steps")
     batches = Batches(Y, filter_shape, stride, batch_size, rng)
-    planned = batches.default_steps if steps is None else count(steps, "steps")
-    learner = Learner(
-        batches,
-        n_atoms,
-        lam,
-        activation,
-        nonneg,
-        init,
-        float_type(dtype, batches.dtype),
-        rng,
-        threads,
-    )
-    bar, finished = run.open_bar() if run.open_bar else None, False
+    learner = Learner(batches, n_atoms, init, dtype, rng)
     try:
-        for step, batch in enumerate(islice(batches, planned), 1):
-            # Late changes would have no time to settle.
-            learner.step(batch, renew=planned is None or 10 * step <= 7 * planned)
-            if bar:
-                bar.show(step / planned if planned else 0)
-            if (
-                callback
-                and isinstance(stop := callback(step, learner.dictionary()), bool | np.bool_)
-                and stop
-            ):
-                break
-        finished = True
+        train(learner, batches, Coding(lam, activation, nonneg, threads), steps, callback, progress)
     except KeyboardInterrupt:
         warnings.warn(f"learning was interrupted after {learner.steps} steps", stacklevel=2)
-    finally:
-        if bar:
-            bar.close(finished)
-    if finished and not learner.fired:
-        raise ValueError(
-            f"no atom ever fired, so nothing was learned: lam = {lam:g} is too large for Y"
-        )
+    else:
+        learner.require_firing(lam)
     return learner.dictionary()

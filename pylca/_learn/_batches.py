@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from itertools import count as forever
 from typing import Any
 
 import numpy as np
 
 from pylca._arrays import Array, real_array
 from pylca._convolution import sizes
+from pylca._learn._renewal import first_whole
 from pylca._scalars import count
 
 # Positions in a batch of pieces, and a piece's length in filters for 1, 2 and 3 dimensions.
@@ -35,9 +35,11 @@ class Batches:
         elif np.any(np.not_equal(stride, 1)):
             raise ValueError("stride is for filters, so it needs filter_shape")
         self.stride = sizes(stride if np.ndim(stride) else [stride] * len(self.size), "stride")
+        if len(self.stride) != len(self.size):
+            raise ValueError(f"stride must be one number or {len(self.size)}, not {self.stride}")
         self._batch_size = None if batch_size is None else count(batch_size, "batch_size")
         self._axes, self._rng = len(self.size) + 1, rng
-        self.default_steps: int | None = 300 if self.size else 1000
+        self.usual_steps, self.once = 300 if self.size else 1000, False
 
         rows = isinstance(Y, list | tuple) and not self.size and (not Y or np.ndim(Y[0]) < 2)
         if rows or hasattr(Y, "shape") or not isinstance(Y, Iterable):
@@ -46,23 +48,25 @@ class Batches:
         else:
             given = iter(Y)
             parts = (part for item in given if len(part := self._checked(real_array(item, "Y"))))
-            first = next(parts, np.empty(0))
-            again = () if given is Y else (part for _ in forever() for part in self._pass(Y))
-            self.default_steps = None if given is Y else self.default_steps
+            first, self.once = next(parts, np.empty(0)), given is Y
+            again = () if self.once else self._further_passes(Y)
             self._batches = self._regrouped(chain([first], parts, again))
         if not len(first):
             raise ValueError("Y is empty, so there is nothing to learn from")
         # M, or the channels.
-        self.width, self.dtype, self.first = first.shape[1], first.dtype, first
+        self.width, self.dtype, self._first = first.shape[1], first.dtype, first
 
     def __iter__(self) -> Iterator[Array]:
         return self._batches
 
-    def _pass(self, Y: Iterable[Any]) -> Iterator[Array]:
-        parts = (self._checked(real_array(item, "Y")) for item in Y)
-        # An iterable that comes up empty the second time would otherwise be asked for ever.
-        yield next(parts, None)  # type: ignore[misc]
-        yield from parts
+    def _further_passes(self, Y: Iterable[Any]) -> Iterator[Array]:
+        found = True
+        while found:
+            found = False
+            for item in Y:
+                if len(part := self._checked(real_array(item, "Y"))):
+                    found = True
+                    yield part
 
     def _checked(self, part: Array) -> Array:
         """As a batch."""
@@ -101,16 +105,21 @@ class Batches:
             raise ValueError(f"Y has NaN or inf in row {rows[finite.argmin()]}{where}")
         return batch
 
-    def pieces(self, part: Array, shape: tuple[int, ...], number: int, where: str = "") -> Array:
-        """At random places."""
+    def atom_sized(self, number: int) -> Array:
+        """Pieces that lie as atoms do, where the signals have room for that."""
+        lead = first_whole(self.size, self.stride, self._first.shape[2:])
+        cut: Any = (..., *(slice(start, None) for start in lead))
+        return self._pieces(self._first[cut], self.size, number)
+
+    def _pieces(self, part: Array, shape: tuple[int, ...], number: int, where: str = "") -> Array:
+        """At random multiples of the stride, so that filters meet them as they meet the whole."""
         rows = np.sort(
             self._rng.choice(len(part), number, replace=number > len(part) or bool(shape))
         )
         if not shape:
             return self._finite(part[rows], rows, where)
-        corners = self._rng.integers(
-            np.subtract(part.shape[2:], shape) + 1, size=(number, len(shape))
-        )
+        places: Array = np.subtract(part.shape[2:], shape) // self.stride + 1
+        corners = self._rng.integers(places, size=(number, len(shape))) * self.stride
         cut = [
             part[(row, slice(None), *map(slice, corner, corner + shape))]
             for row, corner in zip(rows, corners, strict=True)
@@ -120,16 +129,12 @@ class Batches:
     def _sampled(self, array: Array) -> Iterator[Array]:
         shape, number = self._piece_shape(array)
         while True:
-            yield self.pieces(array, shape, number if self.size else min(number, len(array)))
+            yield self._pieces(array, shape, number if self.size else min(number, len(array)))
 
-    def _regrouped(self, parts: Iterator[Array | None]) -> Iterator[Array]:
+    def _regrouped(self, parts: Iterator[Array]) -> Iterator[Array]:
         """Each part is covered once, in batches of the usual size, which may span parts."""
         held: list[Array] = []
         for place, part in enumerate(parts):
-            if part is None:
-                break
-            if not len(part):
-                continue
             shape, number = self._piece_shape(part)
             total = math.ceil(len(part) * math.prod(part.shape[2:]) / math.prod(shape))
             done, where = 0, f" of batch {place}"
@@ -143,7 +148,7 @@ class Batches:
                 held.append(
                     self._finite(part[rows], rows, where)
                     if whole
-                    else self.pieces(part, shape, size, where)
+                    else self._pieces(part, shape, size, where)
                 )
                 done += size
                 if sum(map(len, held)) == number:

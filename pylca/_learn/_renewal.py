@@ -1,12 +1,16 @@
 """Fresh starts for atoms that are stuck. Filters are (K, C, *size)."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pylca._arrays import Array
 
-# An atom is worn out below this share of the mean use, or above this likeness to a busier one.
-_IDLE, _ALIKE = 0.02, 0.97
+Sizes = tuple[int, ...]
+
+# An atom is worn out below this share of the mean worth, or above this likeness to a busier one.
+_IDLE, _ALIKE = 0.1, 0.97
 
 
 def unit_filters(pieces: Array, rng: np.random.Generator, noise: float) -> Array:
@@ -24,12 +28,13 @@ def unit_filters(pieces: Array, rng: np.random.Generator, noise: float) -> Array
     )
 
 
-def likeness(filters: Array, stride: tuple[int, ...] | None) -> Array:
+def likeness(filters: Array, stride: Sizes | None) -> Array:
     """The largest |correlation| of each pair, over all shifts by the stride if there is one."""
     rows = filters.reshape(len(filters), -1)
     # The BLAS would leave its threads spinning in the way of the next solve.
     if stride is None:
-        return np.abs(np.einsum("im,jm->ij", rows, rows))
+        plain: Array = np.abs(np.einsum("im,jm->ij", rows, rows))
+        return plain
     size = filters.shape[2:]
     axes, shape = (
         tuple(range(2, filters.ndim)),
@@ -48,37 +53,64 @@ def likeness(filters: Array, stride: tuple[int, ...] | None) -> Array:
     return np.array(largest)
 
 
-def worn_out(filters: Array, use: Array, ages: Array, stride: tuple[int, ...] | None) -> Array:
-    """The atoms that are hardly used, or that repeat a busier one."""
+def worn_out(filters: Array, use: Array, ages: Array, stride: Sizes | None) -> Array:
+    """The atoms that repeat a busier one, or add little to it."""
     rank = np.argsort(np.argsort(use, kind="stable"))
-    repeats = ((likeness(filters, stride) > _ALIKE) & (rank > rank[:, None])).any(axis=1)
-    return np.flatnonzero(repeats | (use <= _IDLE * use.mean()) & (ages >= 10))
+    alike = (likeness(filters, stride) * (rank > rank[:, None])).max(axis=1)
+    worth = use * (1 - alike**2)
+    return np.flatnonzero((alike > _ALIKE) | (worth <= _IDLE * worth.mean()) & (ages >= 10))
 
 
-def loudest_pieces(errors: Array, size: tuple[int, ...], count: int) -> Array:
-    """Up to `count` pieces of this size from the errors, (B, C, *shape), that overlap little."""
-    windows = sliding_window_view(errors, size, tuple(range(2, errors.ndim)))  # type: ignore[call-overload]
-    spaced = windows[(slice(None), slice(None), *(slice(None, None, (w + 1) // 2) for w in size))]
+def first_whole(size: Sizes, stride: Sizes, shape: Sizes) -> list[int]:
+    """Where the first atom starts that "same" padding does not cut, or the last that fits."""
+    return [min(-((w - 1) // 2) % s, n - w) for w, s, n in zip(size, stride, shape, strict=True)]
+
+
+def windows_of(signals: Array, size: Sizes) -> Array:
+    """(B, C, *places, *size)."""
+    axes: Any = tuple(range(2, signals.ndim))
+    return sliding_window_view(signals, size, axes)
+
+
+def loudest_pieces(errors: Array, size: Sizes, stride: Sizes, count: int) -> Array:
+    """Up to `count` pieces of the errors, (B, C, *shape), that lie as atoms do, well apart."""
+    starts = first_whole(size, stride, errors.shape[2:])
+    places = [
+        slice(start, None, s * -(-w // (2 * s)))
+        for start, w, s in zip(starts, size, stride, strict=True)
+    ]
+    spaced = windows_of(errors, size)[(slice(None), slice(None), *places)]
     pieces: Array = np.moveaxis(spaced, 1, len(size) + 1).reshape(-1, errors.shape[1], *size)
     loudness = np.square(pieces, dtype=np.float64).reshape(len(pieces), -1).sum(axis=1)
     return pieces[np.argsort(-loudness, kind="stable")[:count]]
 
 
-def recentre(filters: Array, stride: tuple[int, ...]) -> Array:
-    """Shifts the filters that are empty at one edge and cut off at the other. Returns which."""
-    moved = np.zeros(len(filters), bool)
-    for axis, step in enumerate(stride, 2):
-        if filters.shape[axis] < 3 * step:
+def recentre(filters: Array, stride: Sizes, codes: Array, errors: Array) -> Array:
+    """Shifts each filter that is cut off at one edge and has less at the other. Returns which.
+
+    What is cut off shows in the errors, (B, C, *shape), around its codes, (B, K, *out).
+    """
+    size = np.array(filters.shape[2:])
+    padding = [(0, 0), (0, 0), *zip((size - 1) // 2 + stride, size // 2 + stride, strict=True)]
+    windows = windows_of(np.pad(errors, padding), tuple(size + 2 * np.array(stride)))
+    moved = []
+    for k, own in enumerate(filters):
+        rows, *places = np.nonzero(codes[:, k])
+        if len(rows) < 8:
             continue
-        energy = (
-            np.square(np.moveaxis(filters, axis, 1))
-            .reshape(len(filters), filters.shape[axis], -1)
-            .sum(axis=2)
-        )
-        front, back = energy[:, :step].sum(axis=1), energy[:, -step:].sum(axis=1)
-        even = step / filters.shape[axis]
-        for direction, empty, full in (-1, front, back), (1, back, front):
-            chosen = (empty < 0.05 * even) & (full > 0.5 * even)
-            filters[chosen] = np.roll(filters[chosen], direction * step, axis)
-            moved |= chosen
-    return np.flatnonzero(moved)
+        values = codes[(rows, k, *places)].astype(np.float64)
+        index: Any = (rows, slice(None), *map(np.multiply, places, stride))
+        seen = windows[index]
+        whole = np.einsum("n,n...->...", values / np.square(values).sum(), seen)
+        inner = [slice(step, -step) for step in stride]
+        whole[(slice(None), *inner)] = own
+        frames = [
+            whole[(slice(None), *inner[:axis], part, *inner[axis + 1 :])]
+            for axis, step in enumerate(stride)
+            for part in (slice(0, -2 * step), slice(2 * step, None))
+        ]
+        best = max(frames, key=lambda frame: np.square(frame).sum())
+        if (energy := np.square(best).sum()) > 1.003:
+            filters[k] = best / np.sqrt(energy)
+            moved.append(k)
+    return np.array(moved, int)

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from pylca._activation import Activation
+from pylca._activation import Activation, checked_activation
 from pylca._arrays import Array
 from pylca._scalars import number
 from pylca._survey import Survey, survey
@@ -47,11 +47,7 @@ def conditions(activation: Activation, lam: float) -> Conditions:
 
     A condition that fails was seen to fail. One that holds did so on every sample.
     """
-    if not isinstance(activation, Activation):
-        raise TypeError(
-            "activation must be an instance such as pylca.Soft(), or a function wrapped by "
-            f"pylca.jit.activation, not {activation!r}"
-        )
+    activation = checked_activation(activation)
     lam = number(lam, "lam", positive=True)
     entrywise = True
     if isinstance(activation, Group):

@@ -14,8 +14,8 @@ class OwnedConvolution {
   OwnedConvolution(const Geometry& geometry, Index panel, Tap tap) {
     const Index width = geometry.axes[2].size, pitch = round_up(width, panel / 2);
     const Index size = geometry.runs() * pitch, taps = geometry.taps();
-    taps_.resize(geometry.filters * size), ones_.resize(size);
-    panels_.resize(round_up(geometry.filters, panel) * taps);
+    taps_ = zeros(geometry.filters * size), ones_ = zeros(size);
+    panels_ = zeros(round_up(geometry.filters, panel) * taps);
     for (Index k = 0; k < geometry.filters; ++k) {
       for (Index t = 0; t < taps; ++t) {
         const Index place = t / width * pitch + t % width;
@@ -23,14 +23,21 @@ class OwnedConvolution {
         ones_[place] = 1;
       }
     }
-    wide_taps_.assign(taps_.begin(), taps_.end());
-    list_origins(geometry, pitch);
+    std::copy_n(taps_.data(), taps_.size(), wide_taps_.reserve(taps_.size()));
+    list_origins(geometry, pitch, panel / 2);
     cut_strips(geometry, pitch);
-    view_ = {geometry,        pitch,
-             taps_.data(),    wide_taps_.data(),
-             panels_.data(),  ones_.data(),
-             origins_.data(), offsets_.data(),
-             strips_.data(),  Index(strips_.size()) - 1};
+    view_ = {geometry,
+             pitch,
+             size,
+             taps_.data(),
+             wide_taps_.data(),
+             panels_.data(),
+             ones_.data(),
+             origins_.data(),
+             offsets_.data(),
+             wide_offsets_.data(),
+             strips_.data(),
+             Index(strips_.size()) - 1};
   }
 
   OwnedConvolution(const OwnedConvolution&) = delete;
@@ -38,14 +45,24 @@ class OwnedConvolution {
   const Convolution<T>& view() const { return view_; }
 
  private:
-  void list_origins(const Geometry& geometry, Index pitch) {
+  static Buffer<T> zeros(Index count) {
+    Buffer<T> array(count);
+    std::fill_n(array.data(), count, T(0));
+    return array;
+  }
+
+  void list_origins(const Geometry& geometry, Index pitch, Index lanes) {
     const Axis* axes = geometry.axes;
     const auto entry = [=](Index channel, Index z, Index y, Index x) {
       return int32_t(((channel * axes[0].extent + z) * axes[1].extent + y) * axes[2].extent + x);
     };
     for (Index run = 0; run < geometry.runs(); ++run) {
       const Index layer = run / axes[1].size;
-      offsets_.push_back(entry(layer / axes[0].size, layer % axes[0].size, run % axes[1].size, 0));
+      const int32_t first =
+          entry(layer / axes[0].size, layer % axes[0].size, run % axes[1].size, 0);
+      for (Index k = 0; k < pitch; k += lanes) offsets_.push_back(int32_t(first + k));
+      for (Index k = 0; k < pitch; k += lanes * sizeof(T) / sizeof(double))
+        wide_offsets_.push_back(int32_t(first + k));
     }
     const auto start = [=](int axis, Index position) {
       const Index from = position * axes[axis].stride - axes[axis].before;
@@ -76,9 +93,9 @@ class OwnedConvolution {
     }
   }
 
-  std::vector<T> taps_, panels_, ones_;
-  std::vector<double> wide_taps_;
-  std::vector<int32_t> origins_, offsets_;
+  Buffer<T> taps_, panels_, ones_;
+  Buffer<double> wide_taps_;
+  std::vector<int32_t> origins_, offsets_, wide_offsets_;
   std::vector<Index> strips_;
   Convolution<T> view_;
 };

@@ -6,6 +6,11 @@
 
 namespace pylca {
 
+// Over all atoms.
+struct Extremes {
+  double longest, least_threshold;
+};
+
 // Φᵀv for a vector v = 2^exponent · vector, in the stored atoms' units.
 template <class T>
 struct Scan {
@@ -14,6 +19,7 @@ struct Scan {
   const double* vector;
   double norm;
   int exponent;
+  Extremes extremes;
 };
 
 // An entry is a group, or one atom if there are no groups.
@@ -33,17 +39,16 @@ class Admission {
         penalty_(penalty),
         scan_(scan),
         stored_(-scan.exponent - dictionary.view().exponent),
-        rounding_(double(dictionary.view().depth + 8) * Traits<T>::kEpsilon * scan.norm) {}
+        rounding_(double(dictionary.view().depth + 8) * Traits<T>::kEpsilon * scan.norm),
+        exact_rounding_(dot_rounding(dictionary.view().depth) * scan.norm),
+        most_error_(scan.errors ? scan.norm * dictionary.kernels().largest_magnitude(
+                                                  scan.errors, dictionary.atom_count())
+                                : rounding_ * scan.extremes.longest) {}
 
   // `inside` are the ascending atoms of the working set. Finds up to `wanted` others, and counts
   // as violators those that exceed their threshold by more than the share `margin`.
   void choose(const std::vector<int32_t>& inside, Index wanted, double margin) {
-    list_near();
-    std::erase_if(near_, [&](const Near& near) {
-      const bool known = std::binary_search(inside.begin(), inside.end(), first_atom(near.entry));
-      if (known) entries.push_back(near.entry);
-      return known;
-    });
+    list_near(inside, margin);
     // Each exact product costs a fetch from memory, so past this many an exact scan is cheaper.
     const Index limit = scan_.errors ? 4 * wanted + dictionary_.atom_count() / 32 : INT32_MAX;
     std::vector<int32_t> spare;
@@ -73,13 +78,19 @@ class Admission {
 
   // The atom with the largest |Φᵀv|, and that value in the user's units.
   std::pair<int32_t, double> peak() const {
-    const Index count = dictionary_.atom_count();
-    double least = 0;
-    for (Index n = 0; n < count; ++n)
-      least = std::max(least, std::abs(scan_.correlations[n]) - error(n));
+    const Index count = dictionary_.atom_count(), kRun = 256;
+    const auto largest = dictionary_.kernels().largest_magnitude;
+    const T* correlations = scan_.correlations;
+    // Runs whose largest entry is far below that of all need no closer look.
+    const T top = largest(correlations, count);
     std::vector<int32_t> atoms;
-    for (Index n = 0; n < count; ++n) {
-      if (std::abs(scan_.correlations[n]) + error(n) > least) atoms.push_back(int32_t(n));
+    for (Index first = 0; first < count; first += kRun) {
+      const Index size = std::min(kRun, count - first);
+      if (largest(correlations + first, size) + 2 * most_error_ < top) continue;
+      for (Index n = first; n < first + size; ++n) {
+        if (std::abs(correlations[n]) + error(n) > std::max(top - most_error_, 0.0))
+          atoms.push_back(int32_t(n));
+      }
     }
     std::pair<int32_t, double> best{0, 0};
     const std::vector<double> exact = correlate(atoms);
@@ -129,30 +140,96 @@ class Admission {
 
   // No shrinking meets a threshold of 0, so a pull may exceed it by its own rounding error.
   double allowed(int32_t entry, double margin) const {
-    const double rounding = dot_rounding(dictionary_.view().depth) * scan_.norm;
-    return threshold(entry) * (1 + margin) + rounding * norm(entry);
+    return threshold(entry) * (1 + margin) + exact_rounding_ * norm(entry);
   }
   bool violates_by(double pull, int32_t entry, double margin) const {
     return pull > allowed(entry, margin);
   }
 
-  void restrain(const Near& near) {
+  // What the outsiders that are not chosen leave.
+  struct Restraint {
+    double shrink = 1, violation = 0;
+  };
+
+  void restrain(const Near& near, Restraint& by) const {
     if (!violates_by(near.most, near.entry, 0)) return;
-    shrink = std::min(shrink, allowed(near.entry, 0) / near.most);
-    violation = std::max(violation, in_user_units(near.most - threshold(near.entry)));
+    by.shrink = std::min(by.shrink, allowed(near.entry, 0) / near.most);
+    by.violation = std::max(by.violation, in_user_units(near.most - threshold(near.entry)));
   }
 
-  void list_near() {
-    constexpr double kNear = 0.8;
-    const auto pull = [&](int32_t n) { return penalty_.pull(scan_.correlations[n]); };
+  void restrain(Restraint by) {
+    shrink = std::min(shrink, by.shrink), violation = std::max(violation, by.violation);
+  }
+
+  void restrain(const Near& near) {
+    Restraint by;
+    restrain(near, by), restrain(by);
+  }
+
+  struct Listing {
+    std::vector<Near> near;
+    std::vector<int32_t> known;
+    Restraint restraint;
+  };
+
+  // Lists the entries that are near their thresholds or beyond. Those that are inside are kept.
+  void list_near(const std::vector<int32_t>& inside, double margin) {
+    const Convolution<T>* convolution = dictionary_.view().convolved.convolution;
     const Index count = penalty_.groups.count ? penalty_.groups.count : dictionary_.atom_count();
-    for (int32_t entry = 0; entry < count; ++entry) {
+    const Index rivals = convolution && !penalty_.groups.count ? convolution->geometry.filters : 1;
+    const Index run = round_up(std::max<Index>(ceil_div(count, 32), 1 << 15), rivals);
+    std::vector<Listing> parts(ceil_div(count, run));
+    job_.for_rows(count, run, 16, [&](Worker&, Index first, Index size) {
+      parts[first / run] = list_part(first, first + size, rivals, inside, margin);
+    });
+    for (const Listing& part : parts) {
+      near_.insert(near_.end(), part.near.begin(), part.near.end());
+      entries.insert(entries.end(), part.known.begin(), part.known.end());
+      restrain(part.restraint);
+    }
+  }
+
+  // The filters at one position are rivals: most of those that want to enter would lose to the
+  // best, so they wait for a later scan.
+  Listing list_part(Index first, Index last, Index rivals, const std::vector<int32_t>& inside,
+                    double margin) const {
+    constexpr double kNear = 0.8;
+    Listing part;
+    const bool grouped = penalty_.groups.count;
+    auto cursor = std::lower_bound(inside.begin(), inside.end(), first);
+    const auto is_inside = [&](int32_t entry) {
+      if (grouped) return std::binary_search(inside.begin(), inside.end(), first_atom(entry));
+      while (cursor != inside.end() && *cursor < entry) ++cursor;
+      return cursor != inside.end() && *cursor == entry;
+    };
+    const auto pull = [&](int32_t n) { return penalty_.pull(scan_.correlations[n]); };
+    // Most atoms are dismissed without a look at their thresholds and norms.
+    const T floor =
+        grouped ? -1 : T(0.999 * (kNear * stored_(scan_.extremes.least_threshold) - most_error_));
+    const T* correlations = scan_.correlations;
+    for (int32_t entry = int32_t(first); entry < last; ++entry) {
+      if (std::abs(correlations[entry]) < floor) continue;
       const double most = over(entry, [&](int32_t n) { return pull(n) + error(n); });
       const double level = threshold(entry);
       if (!(most > kNear * level)) continue;
+      if (is_inside(entry)) {
+        part.known.push_back(entry);
+        continue;
+      }
       const double least = over(entry, [&](int32_t n) { return pull(n) - error(n); });
-      near_.push_back({(most - level) / norm(entry), least, most, entry});
+      Near near{(most - level) / norm(entry), least, most, entry};
+      Near* rival = part.near.empty() ? nullptr : &part.near.back();
+      if (rival && rivals > 1 && rival->entry >= entry - entry % int32_t(rivals)) {
+        const Near& better = std::min(*rival, near);
+        if (violates_by(better.least, better.entry, margin)) {
+          if (near < *rival) std::swap(near, *rival);
+          restrain(near, part.restraint);
+          continue;
+        }
+      }
+      part.near.push_back(near);
     }
+    return part;
   }
 
   std::vector<double> correlate(const std::vector<int32_t>& atoms) const {
@@ -189,7 +266,7 @@ class Admission {
   const Penalty& penalty_;
   Scan<T> scan_;
   Rescale stored_;
-  double rounding_;
+  double rounding_, exact_rounding_, most_error_;
   std::vector<Near> near_;
 };
 

@@ -59,14 +59,17 @@ class Pursuit {
     std::copy(vector_.begin(), vector_.end(), narrow);
   }
 
-  void advance(Worker& worker, const T* correlations, const T* errors) {
+  void advance(Worker& worker, const T* correlations, const T* errors, Extremes extremes) {
     const Penalty& penalty = batch_.penalty;
     Job job(worker);
     Admission<T> admission(job, dictionary_, penalty,
-                           {correlations, errors, vector_.data(), norm_, exponent_});
+                           {correlations, errors, vector_.data(), norm_, exponent_, extremes});
     if (!rounds_) std::tie(peak_atom_, peak_) = admission.peak();
     const Index support = Index(estimate.atoms.size());
-    const Index wanted = std::max(clamp<Index>(dictionary_.signal_length() / 4, 32, 256), support);
+    // The code of a convolution grows with its signal.
+    const Index length = dictionary_.signal_length();
+    const Index local = dictionary_.view().convolved.convolution ? length / 4 : 0;
+    const Index wanted = std::max({clamp<Index>(length / 4, 32, 256), local, support});
     // The first scan is of the signal, which says little about a warm start's residual.
     const Index members =
         penalty.groups.count ? ceil_div(dictionary_.atom_count(), penalty.groups.count) : 1;
@@ -82,7 +85,8 @@ class Pursuit {
     // While atoms keep entering, a large set is about to change and need not be solved closely.
     const bool changing = admission.violators * members >= (support > 512 ? 8 : wanted);
     rough_ = changing && 1 - admission.shrink > 10 * batch_.tol;
-    const double tol = rough_ ? 0.1 * (1 - admission.shrink) : 0;
+    // A convolution's scan is cheap beside the sweeps that a closer solution takes.
+    const double tol = rough_ ? (local ? 0.6 : 0.1) * (1 - admission.shrink) : 0;
     choose_working_set(admission.entries);
     const int64_t earlier = estimate.report.iterations;
     Subproblem<T>(worker, dictionary_, batch_)

@@ -18,7 +18,7 @@ void collect(const Estimate<T>& estimate, Index row, Report* reports, SparseResu
 // Scans for the pursuits that are still going, and advances each, until all have finished.
 template <class T>
 void pursue(Job& job, const Dictionary<T>& dictionary, std::vector<Pursuit<T>>& pursuits,
-            Rows<T> vectors, Rows<T> correlations) {
+            Rows<T> vectors, Rows<T> correlations, Extremes extremes) {
   for (bool exact = false, idle = false;; exact = !exact) {
     std::vector<Pursuit<T>*> going;
     for (Pursuit<T>& pursuit : pursuits) {
@@ -32,8 +32,9 @@ void pursue(Job& job, const Dictionary<T>& dictionary, std::vector<Pursuit<T>>& 
     const Rows<const T> given = vectors.slice(0, count).view();
     const T* errors = exact ? nullptr : dictionary.screen(job, given, correlations);
     if (!errors) dictionary.correlate(job, given, correlations);
-    job.run(count, 0x1p22 * double(count),
-            [&](Worker& worker, Index i) { going[i]->advance(worker, correlations[i], errors); });
+    job.run(count, 0x1p22 * double(count), [&](Worker& worker, Index i) {
+      going[i]->advance(worker, correlations[i], errors, extremes);
+    });
   }
 }
 
@@ -65,6 +66,9 @@ SparseResult<T> solve_large(Job& job, const Dictionary<T>& dictionary, const Sol
   const Index group = std::min(
       signals, panel * clamp<Index>((Index{1} << 22) / (panel * std::max(atoms, length)), 1, 8));
   const Index stride = odd_stride<T>(length), wide = odd_stride<T>(atoms);
+  const Extremes extremes{
+      current_instruction_set().kernels->float64.largest_magnitude(dictionary.view().norms, atoms),
+      *std::min_element(batch.penalty.threshold, batch.penalty.threshold + atoms)};
   const Buffer<T> vectors(group * stride), correlations(group * wide);
   for (Index first = 0; first < signals; first += group) {
     const Index count = std::min(group, signals - first);
@@ -80,7 +84,7 @@ SparseResult<T> solve_large(Job& job, const Dictionary<T>& dictionary, const Sol
       });
     }
     pursue(job, dictionary, pursuits, {vectors.data(), count, length, stride},
-           {correlations.data(), count, atoms, wide});
+           {correlations.data(), count, atoms, wide}, extremes);
     for (Index i = 0; i < count; ++i)
       collect(pursuits[i].estimate, first + i, batch.reports, result);
   }

@@ -102,6 +102,7 @@ class AtomCoupling final : public Coupling {
            (dictionary_.depth + 32);
   }
 
+  void spend(double passes) override { budget_ -= passes; }
   bool exhausted() const override { return budget_ < 0; }
 
  private:

@@ -18,25 +18,40 @@ class ConjugateNewton {
     for (double** array : arrays) *array = arena.take<double>(room);
   }
 
+  // Where atoms overlap only their neighbours, sweeps beat Newton's steps unless they stall.
+  template <class Sweeps>
+  void settle_locally(Accuracy accuracy, Sweeps& sweeps) {
+    Coupling& coupling = *set_.coupling;
+    double before = kInfinity;
+    for (Index round = 0; round < 32; ++round) {
+      coupling.spend(sweeps.run(16, accuracy));
+      coupling.refresh();
+      double now = unsettled(accuracy);
+      if (now <= 1) return;
+      // Newton's steps are wasted while many codes have yet to change their signs.
+      const bool close = now * accuracy.share < 0.03 || round >= 16;
+      if (close && now > 2 && now > before / 2) {
+        step(clamp(0.5 / now, 0.01, 0.2));
+        if ((now = unsettled(accuracy)) <= 1) return;
+      }
+      before = now;
+    }
+  }
+
   void settle(Accuracy accuracy) {
     Coupling& coupling = *set_.coupling;
-    const auto unsettled = [&] {
-      rule_.update_leaks();
-      const bool stop = pacer_.stopped() || rule_.failure().happened || coupling.exhausted();
-      return stop ? 0 : strain(set_, accuracy);
-    };
     double before = kInfinity;
     for (int round = 0; round < 16; ++round) {
       for (Index i = 0; i < coupling.sweeps_per_refresh(); ++i) {
         if (!pacer_.spend(2 * coupling.pass_cost())) rule_.sweep();
       }
       coupling.refresh();
-      const double now = unsettled();
+      const double now = unsettled(accuracy);
       if (now <= 1) return;
       // On incoherent atoms the passes alone are the fastest way.
       if (now > before / 8) {
         step(clamp(0.5 / now, 0.01, 0.2));
-        if ((before = unsettled()) <= 1) return;
+        if ((before = unsettled(accuracy)) <= 1) return;
       } else {
         before = now;
       }
@@ -44,6 +59,13 @@ class ConjugateNewton {
   }
 
  private:
+  // The strain, or 0 if it is time to stop.
+  double unsettled(Accuracy accuracy) {
+    rule_.update_leaks();
+    const bool stop = pacer_.stopped() || rule_.failure().happened || set_.coupling->exhausted();
+    return stop ? 0 : strain(set_, accuracy);
+  }
+
   void step(double reduction) {
     Coupling& coupling = *set_.coupling;
     const Index count = rule_.linearise(free_);

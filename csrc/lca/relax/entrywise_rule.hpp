@@ -58,23 +58,25 @@ class EntrywiseRule {
 
   // One pass of coordinate updates.
   void sweep() {
-    for (Index slot = 0; slot < set_.size; ++slot) {
-      const double correlation = set_.correlation(slot), old = excess_[slot];
-      double change = correlation - set_.leaks[slot];
-      if (old == 0) {
-        change = penalty_.pull(correlation) - thresholds_[slot];
-        if (!(change > 0)) continue;
-        change = __builtin_copysign(change, correlation);
-      }
-      const double before = set_.values[slot];
-      double rate = rates_[slot];
-      place(slot, stopped(slot, old + rate * change));
-      // Where T is flat the code takes no part, and the state may move at the full rate.
-      while (set_.values[slot] == before && (rate *= 2) < 1.99) {
-        const double further = stopped(slot, old + min(rate, 1.0) * change, old);
-        if (activator_(further, weight(slot)).code != before) break;
-        place(slot, further);
-      }
+    for (Index slot = 0; slot < set_.size; ++slot) update(slot);
+  }
+
+  void update(Index slot) {
+    const double correlation = set_.correlation(slot), old = excess_[slot];
+    double change = correlation - set_.leaks[slot];
+    if (old == 0) {
+      change = penalty_.pull(correlation) - thresholds_[slot];
+      if (!(change > 0)) return;
+      change = __builtin_copysign(change, correlation);
+    }
+    const double before = set_.values[slot];
+    double rate = rates_[slot];
+    place(slot, stopped(slot, old + rate * change));
+    // Where T is flat the code takes no part, and the state may move at the full rate.
+    while (set_.values[slot] == before && (rate *= 2) < 1.99) {
+      const double further = stopped(slot, old + min(rate, 1.0) * change, old);
+      if (activator_(further, weight(slot)).code != before) break;
+      place(slot, further);
     }
   }
 

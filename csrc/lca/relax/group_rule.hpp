@@ -47,6 +47,14 @@ class GroupRule {
     }
   }
 
+  // The same for one slot, if there are no groups.
+  void update(Index slot) {
+    const Block& block = blocks_[slot];
+    const double trial = allowed(set_.values[slot] + block.rate * set_.correlation(slot));
+    const double level = block.rate * block.lam;
+    set_.move(slot, trial - clamp(trial, -level, level));
+  }
+
   // The subgradient of the cost that is nearest to the correlations.
   void update_leaks() {
     for (const Block* block = blocks_; block < blocks_ + count_; ++block) {

@@ -8,6 +8,7 @@
 #include "lca/relax/conjugate.hpp"
 #include "lca/relax/entrywise_rule.hpp"
 #include "lca/relax/group_rule.hpp"
+#include "lca/relax/local_sweeps.hpp"
 #include "lca/relax/newton.hpp"
 #include "lca/relax/outsiders.hpp"
 #include "lca/rounding.hpp"
@@ -25,6 +26,7 @@ class Relaxer {
         rule_(arena, set_, task.penalty),
         newton_(arena, set_, rule_, pacer),
         conjugate_(arena, set_, rule_, pacer),
+        local_(arena, task, set_, rule_, pacer),
         outsiders_(arena, task.dictionary, task.penalty),
         cost_(arena, task.penalty),
         residual_(arena.take<double>(atoms_.length)),
@@ -132,7 +134,11 @@ class Relaxer {
       const double rough = min(0.1 * (1 - outsiders_.shrink) / (outsiders_.shrink + 0x1p-40), 1e3);
       const Accuracy goal =
           accuracy(set_.coupling || outsiders_.waiting.size() ? max(rough, share) : share);
-      set_.coupling ? conjugate_.settle(goal) : newton_.settle(goal, scale());
+      if (local_.suits()) {
+        conjugate_.settle_locally(goal, local_);
+      } else {
+        set_.coupling ? conjugate_.settle(goal) : newton_.settle(goal, scale());
+      }
     }
   }
 
@@ -269,6 +275,7 @@ class Relaxer {
   Rule rule_;
   Newton<Rule> newton_;
   ConjugateNewton<Rule> conjugate_;
+  LocalSweeps<T, Rule> local_;
   Outsiders<T> outsiders_;
   Cost cost_;
   Units units_{};

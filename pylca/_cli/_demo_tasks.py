@@ -24,6 +24,8 @@ class Denoised(NamedTuple):
     active: float
     worst_gap: float
     seconds: float  # in solve
+    net: LCA
+    busiest: Array  # the patch with the most contrast among those that tile the image
 
 
 class Recalled(NamedTuple):
@@ -62,7 +64,10 @@ def denoise(noisy: Array, noise: float) -> Denoised:
             total[region] += estimates[:, :, down, right]
             cover[region] += 1
     count = windows.shape[0] * windows.shape[1]
-    return Denoised(total / cover, count, active / count, worst_gap, seconds)
+    apart = windows[::PATCH, ::PATCH].reshape(-1, PATCH * PATCH)
+    busiest = apart[apart.var(axis=1).argmax()]
+    figures = count, active / count, worst_gap, seconds
+    return Denoised(total / cover, *figures, net, busiest - busiest.mean())
 
 
 def recall(clean: Array, rng: np.random.Generator) -> Recalled:

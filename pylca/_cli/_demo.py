@@ -1,6 +1,5 @@
 """`pylca demo`: both networks on a photograph, reported as text and as a figure."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +8,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
-from pylca import _native
+from pylca import _native, plot
 from pylca._arrays import Array
-from pylca._demo_tasks import ERASED, PATCH, TILE, denoise, psnr, recall
+from pylca._cli._demo_tasks import ERASED, PATCH, TILE, Denoised, denoise, psnr, recall
+from pylca._cli._files import check_output, writing
 
 # A larger image is shrunk to this, so that the demo takes seconds.
 LONGEST_SIDE = 1024
@@ -47,15 +47,13 @@ def run(path: Path | None, output: Path) -> None:
         f"Tiles with {ERASED:.0%} erased": recalled.damaged,
         f"Hopfield recall: {recalled.share:.1%} of tiles": recalled.image,
     }
-    _save(panels, output)
+    with writing(output, False) as file:
+        _figure(panels, coded).savefig(file, format=output.suffix[1:].lower(), dpi=150)
     print(f"figure      {output}")
 
 
 def _check_output(output: Path) -> None:
-    if output.exists():
-        raise FileExistsError(f"{output} exists; choose another name")
-    if not output.parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {output.parent}")
+    check_output(output, False, "")
     if output.suffix[1:].lower() not in FigureCanvasAgg.get_supported_filetypes():
         raise ValueError(f"{output} needs a figure's suffix, such as .png, .pdf or .svg")
 
@@ -78,15 +76,21 @@ def _read_grey(path: Path) -> tuple[Array, str]:
     return (pixels - pixels.min()) / np.ptp(pixels), note
 
 
-def _save(panels: dict[str, Array], output: Path) -> None:
-    height, width = next(iter(panels.values())).shape
-    figure = Figure(figsize=(14, 0.4 + min(3.45 * height / width, 7)), layout="constrained")
-    for axes, (title, image) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+def _figure(panels: dict[str, Array], coded: Denoised) -> Figure:
+    height, width = coded.image.shape
+    heights = [0.4 + min(3.45 * height / width, 7), 3.3]
+    figure = Figure(figsize=(14, sum(heights)), layout="constrained")
+    parts = np.ravel(figure.subfigures(2, squeeze=False, height_ratios=heights))
+    pictures, plots = (part.subplots(1, 4) for part in parts)
+    for axes, (title, image) in zip(pictures, panels.items(), strict=True):
         axes.imshow(image, cmap="gray", vmin=0, vmax=1)
         axes.set_title(title)
         axes.set_axis_off()
-    # Drawn in memory first, so that a failure leaves no partial file.
-    drawn = io.BytesIO()
-    figure.savefig(drawn, format=output.suffix[1:].lower(), dpi=150)
-    with output.open("xb") as file:
-        file.write(drawn.getvalue())
+    net, patch = coded.net, coded.busiest
+    run = net.simulate(patch, 600, record=("states", "residual"))
+    path = net.path(patch, np.geomspace(max(net.lam_max(patch), 2 * net.lam), net.lam, 60))
+    plot.dictionary(net, ax=plots[0]).set_title("The dictionary")
+    plot.trajectories(run, ax=plots[1]).set_title("The neurons of one patch")
+    plot.convergence(run, ax=plots[2]).set_title("Their approach to the fixed point")
+    plot.path(path, ax=plots[3]).set_title("The fixed point against λ")
+    return figure

@@ -1,0 +1,96 @@
+"""`learn_dictionary`, for the steps that it takes to match a peer's objective on held-out data."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytest
+import spams
+from sporco.dictlrn.onlinecdl import OnlineConvBPDNDictLearn
+
+import pylca
+from bench import images, workloads
+from bench.conftest import Bench
+from bench.table import OURS
+from pylca._arrays import Array
+
+LAM = 0.1
+_GOALS: dict[str, float] = {}
+
+
+def race(
+    bench: Bench,
+    name: str,
+    contender: str,
+    peer: Callable[[], Array],
+    ours: Callable[[int], Array],
+    held_out: Callable[[Array], float],
+) -> None:
+    call = peer
+    if contender == OURS:
+        if name not in _GOALS:
+            _GOALS[name] = held_out(peer())
+        ladder = (round(10 * 1.25**rung) for rung in range(30))
+        steps = next(n for n in ladder if bench.tiny or held_out(ours(n)) <= _GOALS[name])
+        call = lambda: ours(steps)
+    accuracy = ("held-out objective", held_out)
+    reached = bench.time(name, contender, call, per=(1, "call"), target=3, accuracy=accuracy)
+    assert reached is not None
+    assert reached <= _GOALS.setdefault(name, reached) or contender != OURS or bench.tiny
+
+
+@pytest.mark.parametrize("contender", ["SPAMS", OURS])
+@pytest.mark.parametrize(("side", "atoms"), [(8, 256), (11, 300)])
+def test_atoms(bench: Bench, side: int, atoms: int, contender: str) -> None:
+    Y, unseen = (
+        workloads.patches(side, n, seed).astype(bench.dtype) for n, seed in ((50_000, 0), (5000, 1))
+    )
+    options = {
+        "K": atoms,
+        "lambda1": LAM,
+        "iter": bench.size(300),
+        "batchsize": 512,
+        "verbose": False,
+    }
+    race(
+        bench,
+        f"learn_dictionary, patch{side}",
+        contender,
+        lambda: spams.trainDL(Y.T, **options),
+        lambda steps: pylca.learn_dictionary(Y, atoms, LAM, steps=steps, seed=0),
+        lambda Phi: float(pylca.solve(Phi, unseen, LAM).objective.mean()),
+    )
+
+
+@pytest.mark.parametrize("contender", ["SPORCO", OURS])
+def test_filters(bench: Bench, contender: str) -> None:
+    side, corners = (
+        max(bench.size(128), 16),
+        [(i, j) for i in (20, 150, 280) for j in (60, 260, 460)],
+    )
+    Y = np.array(
+        [images.details(which, side, bench.dtype, corner) for which in (0, 1) for corner in corners]
+    )
+    unseen = images.details(2, side * 3 // 2, bench.dtype)
+
+    def online() -> Array:
+        """With the settings of SPORCO's own example. Its batch learner took longer to do worse."""
+        coding = {"rho": 5.0, "AutoRho": {"Enabled": True}, "RelaxParam": 1.8, "MaxMainIter": 50}
+        coding |= {"RelStopTol": 1e-4, "FastSolve": True, "DataType": bench.dtype.type}
+        options = {"eta_a": 10.0, "eta_b": 20.0, "DataType": bench.dtype.type, "CBPDN": coding}
+        start = np.random.default_rng(0).standard_normal((8, 8, 32)).astype(bench.dtype)
+        learner: Any = OnlineConvBPDNDictLearn(
+            start, LAM, OnlineConvBPDNDictLearn.Options(options), dimK=0
+        )
+        for turn in range(1, bench.size(30) + 1):
+            learner.solve(Y[7 * turn % len(Y), 0])
+        return np.moveaxis(learner.getdict().squeeze(), -1, 0)[:, None]
+
+    def held_out(filters: Array) -> float:
+        own = pylca.Convolution(filters, unseen.shape, padding="circular")
+        return float(pylca.solve(own, unseen, LAM).objective)
+
+    ours = lambda steps: pylca.learn_dictionary(
+        Y, 32, LAM, filter_shape=(8, 8), steps=steps, seed=0
+    )
+    race(bench, "learn_dictionary, 32 filters of 8 × 8", contender, online, ours, held_out)

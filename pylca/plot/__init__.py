@@ -1,0 +1,10 @@
+"""Pictures of dictionaries and of runs. It needs matplotlib, which the `plot` extra installs.
+
+Each function draws on `ax`, by default pyplot's current Axes, and returns it.
+"""
+
+from pylca.plot._curves import convergence, path, trajectories
+from pylca.plot._landscape import landscape
+from pylca.plot._mosaic import dictionary
+
+__all__ = ["convergence", "dictionary", "landscape", "path", "trajectories"]

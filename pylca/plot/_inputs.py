@@ -1,0 +1,34 @@
+"""What the plots share: their Axes, and the histories that they read."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from pylca._arrays import Array
+from pylca._hopfield_results import Retrieval
+from pylca._lca_results import Simulation
+
+
+def axes_or_current(ax: Any) -> Axes:
+    if ax is None:
+        # Importing pyplot picks a backend, which a caller with its own Figure may not want.
+        from matplotlib import pyplot
+
+        return pyplot.gca()
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}")
+    return ax
+
+
+def history(result: Any, *names: str) -> tuple[str, Array]:
+    """The first of these that was recorded, (times, B, ...), whether or not there was a batch."""
+    if not isinstance(result, Simulation | Retrieval):
+        raise TypeError(
+            f"result must come from simulate or retrieve, but is a {type(result).__name__}"
+        )
+    for name in names:
+        if name in result.history:
+            return name, result.history[name] if result._batched else result.history[name][:, None]
+    raise ValueError(
+        f"result has no history of {' or '.join(map(repr, names))}; ask for one with record="
+    )

@@ -1,0 +1,163 @@
+import os
+import signal
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.signal
+
+import pylca
+from tests.test_convolution import bank
+
+
+def sparse_signals(rng, length=20, atoms=50, count=4000):
+    Phi = pylca.dictionaries.gaussian(length, atoms, seed=rng)
+    codes = rng.standard_normal((count, atoms)) * (np.argsort(rng.random((count, atoms))) < 3)
+    return Phi, codes @ Phi.T + 0.01 * rng.standard_normal((count, length))
+
+
+def worst_match(planted, learned):
+    return np.abs(planted.T @ learned).max(axis=1).min()
+
+
+@pytest.mark.parametrize("scale", [1, 1e-25, 1e25])
+def test_it_recovers_a_planted_dictionary(rng, dtype, scale):
+    Phi, Y = sparse_signals(rng)
+    learned = pylca.learn_dictionary((scale * Y).astype(dtype), 50, 0.1 * scale, steps=300, seed=0)
+    assert (learned.shape, learned.dtype) == (Phi.shape, dtype)
+    np.testing.assert_allclose(np.linalg.norm(learned, axis=0), 1, rtol=1e-6)
+    assert worst_match(Phi, learned) > 0.99
+
+
+def test_with_positive_codes_it_recovers_the_signs(rng):
+    Phi = pylca.dictionaries.gaussian(20, 30, seed=rng)
+    Y = (rng.exponential(size=(3000, 30)) * (rng.random((3000, 30)) < 0.1)) @ Phi.T
+    learned = pylca.learn_dictionary(
+        Y, 30, 0.2, activation=pylca.MCP(), nonneg=True, steps=200, seed=0
+    )
+    assert (Phi.T @ learned).max(axis=1).min() > 0.99
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize(
+    ("shape", "size", "stride"),
+    [
+        ((3, 900), (9,), 1),
+        ((2, 70, 70), (5, 4), 1),
+        ((3, 90, 90), (4, 6), 2),
+        ((1, 20, 20, 20), (3, 3, 3), 1),
+    ],
+)
+def test_it_recovers_planted_filters(rng, shape, size, stride):
+    filters = bank(rng, (3, shape[0], *size), np.float32)
+    own = pylca.Convolution(filters, shape, stride=stride)
+    codes = rng.standard_normal((12, *own.code_shape)) * (rng.random((12, *own.code_shape)) < 0.004)
+    Y = pylca.LCA(own, 1).reconstruct(codes)
+    learned = pylca.learn_dictionary(
+        Y, 3, 0.15, filter_shape=size, stride=stride, steps=120, seed=0
+    )
+    assert learned.shape == filters.shape
+    for planted in filters:
+        assert max(np.abs(scipy.signal.correlate(planted, f)).max() for f in learned) > 0.99
+
+
+def test_dead_and_duplicate_atoms_are_replaced(rng):
+    Phi, Y = sparse_signals(rng)
+    Y, planted, init = (
+        np.pad(Y, [(0, 0), (0, 1)]),
+        np.pad(Phi, [(0, 1), (0, 0)]),
+        np.zeros((21, 50)),
+    )
+    init[:, :40], init[20, 40:44], init[:, 44:48] = planted[:, :40], 1, planted[:, :4]
+    before = init.copy()
+    assert (
+        worst_match(planted, pylca.learn_dictionary(Y, 50, 0.1, init=init, steps=200, seed=0))
+        > 0.99
+    )
+    assert np.array_equal(init, before)
+
+
+def test_memmaps_and_iterables_and_seeds(rng, tmp_path):
+    Phi, Y = sparse_signals(rng)
+    np.save(tmp_path / "y.npy", Y)
+
+    def learn(source, steps=30, seed=0, **options):
+        return pylca.learn_dictionary(source, 50, 0.1, steps=steps, seed=seed, **options)
+
+    expected = learn(Y, threads=1)
+    for source in np.load(tmp_path / "y.npy", mmap_mode="r"), Y.tolist():
+        assert np.array_equal(learn(source, threads=2), expected)
+    assert not np.array_equal(learn(Y, seed=1), expected)
+    assert worst_match(Phi, learn(np.array_split(Y, 7), 300)) > 0.99
+    counts = []
+    once = (part for _ in range(40) for part in np.array_split(Y, 29))
+    assert worst_match(Phi, learn(once, None, callback=lambda step, _: counts.append(step))) > 0.99
+    assert counts == list(range(1, 314))
+
+
+def test_signals_of_different_shapes(rng):
+    images = [rng.standard_normal((2, *shape)) for shape in ((9, 80), (50, 50), (4, 4))]
+    assert pylca.learn_dictionary(images, 5, 1, filter_shape=(4, 3), steps=12).shape == (5, 2, 4, 3)
+
+
+def test_memory_does_not_grow_with_the_data(rng):
+    def peak(batches):
+        tracemalloc.start()
+        pylca.learn_dictionary((rng.standard_normal((512, 16)) for _ in range(batches)), 20, 1)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(300) < peak(30) + 200_000
+
+
+def test_a_callback_and_ctrl_c_keep_the_latest_dictionary(rng, capsys):
+    _, Y = sparse_signals(rng)
+    seen = []
+
+    def stop(step, dictionary):
+        seen.append(dictionary)
+        return step == 5
+
+    stopped = pylca.learn_dictionary(Y, 50, 0.1, seed=0, callback=stop, progress=True)
+    assert len(seen) == 5
+    assert np.array_equal(stopped, seen[-1])
+    assert "100%" in capsys.readouterr().err
+
+    def interrupt(step, _):
+        if step == 5:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.warns(UserWarning, match="interrupted after 5 steps"):
+            assert np.array_equal(
+                pylca.learn_dictionary(Y, 50, 0.1, seed=0, callback=interrupt), stopped
+            )
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+ONES, learn = np.ones((4, 1, 6)), pylca.learn_dictionary
+ERRORS = {
+    "Y is empty": lambda: learn(np.empty((0, 5)), 3, 0.1),
+    "so there is nothing to learn": lambda: learn(iter([]), 3, 0.1),
+    "nothing to learn from": lambda: learn([], 3, 0.1, filter_shape=3),
+    r"must be \(B, M\), not \(4, 1, 6\)": lambda: learn(ONES, 3, 0.1),
+    "with 4 axes for this filter_shape": lambda: learn(ONES[:, 0], 3, 0.1, filter_shape=(2, 2)),
+    r"\(7,\) are larger than the signals": lambda: learn(ONES, 3, 0.1, filter_shape=7),
+    "stride must be one number or 1": lambda: learn(ONES, 3, 0.1, filter_shape=2, stride=(1, 1)),
+    "needs filter_shape": lambda: learn(ONES[:, 0], 3, 0.1, stride=2),
+    "signals of 6 and of 5 entries": lambda: learn([ONES[:, 0], ONES[:, 0, 1:]], 3, 0.1),
+    "NaN or inf in row 2": lambda: learn(np.diag([1, 1, np.nan]), 3, 0.1),
+    "NaN or inf in row 0 of batch 1": lambda: learn([np.eye(2), np.eye(2) * np.nan], 3, 0.1),
+    r"init must have shape \(6, 3\)": lambda: learn(ONES[:, 0], 3, 0.1, init=np.ones((3, 6))),
+    "lam = 99 is too large": lambda: learn(ONES[:, 0], 3, 99, steps=3),
+    "Learning would take": lambda: learn(ONES[:, 0], 10**7, 0.1),
+}
+
+
+@pytest.mark.parametrize("message", ERRORS)
+def test_bad_input_is_named(message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ERRORS[message]()
