@@ -1,28 +1,36 @@
 """Times each contender with pytest-benchmark, and prints the ratios at the end."""
 
+import json
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
-import torch
 from threadpoolctl import threadpool_limits
 
-from bench import table, workloads
+from bench import machine, tables, workloads
+from bench.machine import THREADS
+from bench.optional import Missing
+from bench.races import Entry, Race
 from pylca import _native
 from pylca._arrays import FLOAT32, DType
 
-THREADS = 2
-_RACES: dict[str, table.Race] = {}
+_RACES: dict[str, Race] = {}
 _WARM: set[tuple[str, str]] = set()
+# By test and workload: the races that its contenders entered, and the packages that they missed.
+_ENTERED: dict[str, set[str]] = defaultdict(set)
+_MISSING: dict[str, set[str]] = defaultdict(set)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--dtype", default="float32", choices=["float32", "float64"])
     parser.addoption("--tiny", action="store_true", help="check that it runs; times mean nothing")
     parser.addoption("--passes", type=int, default=3, help="how often to run everything")
+    parser.addoption("--races", type=Path, help="a JSON file for the results")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -41,19 +49,37 @@ def pytest_configure(config: pytest.Config) -> None:
     config.option.benchmark_quiet = config.option.verbose <= 0
 
 
+def _workload(item: Any) -> str:
+    given = [v for name, v in item.callspec.params.items() if name not in ("contender", "turn")]
+    return ", ".join(map(str, [item.nodeid.rpartition("/")[2].partition("[")[0], *given]))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    try:
+        yield
+    except Missing as absent:
+        _MISSING[_workload(item)].add(str(absent))
+        pytest.skip(f"{absent} is missing")
+
+
 @dataclass(frozen=True)
 class Bench:
-    config: pytest.Config
+    workload: str
     benchmark: Any
     dtype: DType
     tiny: bool
 
     def size(self, full: int) -> int:
-        return max(full // 32, 1) if self.tiny else full
+        return workloads.size(full, self.tiny)
 
     def lasso(self, name: str, signals: int) -> workloads.Lasso:
-        cache = self.config.cache.mkdir("dictionaries")
-        return workloads.lasso(name, self.size(signals), self.dtype, cache, self.size(100))
+        return workloads.lasso(name, self.size(signals), self.dtype, self.size(100))
+
+    def against_matmul(self, race: str, multiply_adds: int, target: float) -> None:
+        call, own = machine.matmul(self.size(2048), self.dtype)
+        per = (own / multiply_adds, "call")
+        self.time(race, machine.MATMUL, call, per=per, target=target, accuracy=None)
 
     def time(
         self,
@@ -65,13 +91,14 @@ class Bench:
         target: float,
         accuracy: tuple[str, Callable[[Any], float]] | None,
         also: Sequence[tuple[str, float]] = (),
+        iterations: Any = None,
     ) -> float | None:
         """Enters a contender in a race; returns its error. `per` divides the time of one call.
 
         `also` lists other races, with their targets, in which the same time counts.
         """
-        # The threads of the previous contender's BLAS or OpenMP are still spinning.
-        time.sleep(0 if self.tiny else 0.3)
+        if not self.tiny:
+            machine.let_threads_rest()
         # The first call warms the caches and may compile, so a slow one is measured again.
         for _ in range(1 if self.tiny else 2):
             start = time.perf_counter()
@@ -84,25 +111,31 @@ class Bench:
         self.benchmark.pedantic(call, rounds=rounds)
         error = accuracy[1](answer) if accuracy else None
         self.benchmark.extra_info["error"] = error
-        entry = table.Entry(contender, self.benchmark.stats["min"] / per[0], error)
+        mean = None if iterations is None else float(np.mean(iterations))
+        entry = Entry(contender, self.benchmark.stats["min"] / per[0], error, mean)
         for name, goal in (race, target), *also:
             goal *= 1 if self.dtype == FLOAT32 else 2 / 3
-            _RACES.setdefault(
-                name, table.Race(per[1], accuracy[0] if accuracy else "", goal)
-            ).enter(entry)
+            _RACES.setdefault(name, Race(per[1], accuracy[0] if accuracy else "", goal)).enter(
+                entry
+            )
+            _ENTERED[self.workload].add(name)
         return error
 
 
 @pytest.fixture
 def bench(request: pytest.FixtureRequest, benchmark: Any) -> Iterator[Bench]:
-    config = request.config
-    torch.set_num_threads(THREADS)
+    option = request.config.option
     with threadpool_limits(THREADS):
-        yield Bench(config, benchmark, np.dtype(config.option.dtype), config.option.tiny)
+        yield Bench(_workload(request.node), benchmark, np.dtype(option.dtype), option.tiny)
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    for workload, packages in _MISSING.items():
+        for name in _ENTERED[workload] or [workload]:
+            _RACES.setdefault(name, Race()).missing = sorted(packages)
+    if config.option.races:
+        config.option.races.write_text(json.dumps({n: asdict(race) for n, race in _RACES.items()}))
     setting = f"{config.option.dtype}, {THREADS} threads, {_native.instruction_set()}"
     terminalreporter.section(f"best times and ratios: {setting}")
-    for line in table.lines(_RACES):
+    for line in tables.lines(_RACES):
         terminalreporter.write_line(line)

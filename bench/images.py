@@ -1,9 +1,10 @@
 """Photographs, and filters that SPORCO ships, for the convolutional problems."""
 
-import numpy as np
-import sporco.signal
-import sporco.util
+from typing import Any
 
+import numpy as np
+
+from bench.optional import sporco
 from bench.workloads import grey_photographs
 from pylca._arrays import Array, DType
 
@@ -20,6 +21,18 @@ def details(which: int, side: int, dtype: DType, corner: tuple[int, int] = (100,
 
 def filters(key: str, dtype: DType) -> Array:
     return np.ascontiguousarray(np.moveaxis(sporco.util.convdicts()[key], -1, 0)[:, None], dtype)
+
+
+def admm(bank: Array, y: Array, lam: float, iterations: int) -> Any:
+    """SPORCO's solver. Each call of `codes_of` takes this many more iterations."""
+    solver = sporco.admm.cbpdn.ConvBPDN
+    options = solver.Options({"MaxMainIter": iterations, "RelStopTol": 0, "FastSolve": True})
+    return solver(np.moveaxis(bank[:, 0], 0, -1), y[0], lam, options, dimK=0)
+
+
+def codes_of(solver: Any) -> Array:
+    # Its filters start at their positions, and ours are centred on theirs.
+    return np.roll(np.moveaxis(solver.solve().squeeze(), -1, 0), (len(solver.D) - 1) // 2, (1, 2))
 
 
 def objective(bank: Array, y: Array, codes: Array, lam: float) -> float:

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import entmax
 import numpy as np
-import spams
-import torch
 from sklearn.decomposition import sparse_encode
 
+from bench.optional import entmax, spams, torch
 from bench.workloads import Lasso
 from pylca._arrays import Array
 
@@ -96,13 +94,17 @@ def entmax_step(X: Array, Q: Array, beta: float, alpha: float, k: int | None) ->
     return lambda: weigh((beta * queries) @ keys.T, dim=-1, k=k) @ keys
 
 
-def retrieval_loop(step: Callable[..., Call], X: Array, Q: Array, beta: float, tol: float) -> Call:
+def retrieval_loop(
+    step: Callable[..., Call], X: Array, Q: Array, beta: float, tol: float, limit: int = 10**9
+) -> Call:
     """Iterates `numpy_step` or `torch_step`, and drops each query once it has stopped."""
     settled = tol * np.sqrt(X.var(axis=0, dtype=float).sum())
 
     def run() -> Array:
         states, moving = Q.copy(), np.arange(len(Q))
-        while len(moving):
+        for _ in range(limit):
+            if not len(moving):
+                break
             old = states[moving]
             states[moving] = new = np.asarray(step(X, old, beta)()).reshape(old.shape)
             moving = moving[np.linalg.norm(new - old, axis=1) > settled]

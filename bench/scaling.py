@@ -1,42 +1,84 @@
-"""Time and peak memory against N, on a borrowed float32 dictionary: python -m bench.scaling."""
+"""Time and peak memory against the number of atoms. Each size gets a fresh process. Linux only."""
 
-import resource
-import timeit
+import multiprocessing
+import re
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import psutil
 
 import pylca
+from bench import images, machine, workloads
+from bench.optional import Missing
+from pylca._arrays import Array, DType
 
-LENGTH = 256
-
-
-def peak_bytes() -> int:
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def measure(atoms: int) -> str:
-    rng, interpreter = np.random.default_rng(0), peak_bytes()
-    Phi = rng.standard_normal((LENGTH, atoms), np.float32)
-    Phi /= np.sqrt(LENGTH, dtype=np.float32)
-    y = Phi[:, :8].sum(axis=1) + 0.01 * rng.standard_normal(LENGTH, np.float32)
-
-    def best(call: Callable[[], object]) -> str:
-        return f"{1e3 * min(timeit.repeat(call, number=1, repeat=5)):.1f} ms"
-
-    times = [best(lambda: pylca.LCA(Phi, 0.6, copy=False, gram_limit=0))]
-    net = pylca.LCA(Phi, 0.6, copy=False, gram_limit=0)
-    times.append(best(lambda: net.solve(y)))
-    memory = (peak_bytes() - interpreter) / Phi.nbytes
-    times.append(best(lambda: net.simulate(y, 500, dt=0.1)))
-    return f"| {atoms:,} | {' | '.join(times)} | {memory:.2f}× |"
+RATE = 44_100
+Problem = tuple[Any, Array, float]
 
 
-if __name__ == "__main__":
-    print("| N | Prepare | `solve` | `simulate` | Peak memory over Φ, up to `solve` |")
-    print("|---|---|---|---|---|")
-    for size in 10**4, 10**5, 10**6:
-        # A process of its own, so that its peak is its own.
-        with ProcessPoolExecutor(1) as pool:
-            print(pool.submit(measure, size).result())
+def matrix(atoms: int, dtype: DType) -> Problem:
+    rng = np.random.default_rng(0)
+    Phi = rng.standard_normal((256, atoms), dtype)
+    Phi /= 16
+    return Phi, Phi[:, :8].sum(axis=1) + 0.01 * rng.standard_normal(256, dtype), 0.6
+
+
+def image(width: int, dtype: DType) -> Problem:
+    """Copies of one square side by side, so that each size is as hard for each pixel."""
+    side = min(width, 256)
+    y = np.tile(images.details(0, side, dtype), (1, 1, width // side))
+    own = pylca.Convolution(images.filters("G:8x8x64", dtype), y.shape, padding="circular")
+    return own, y, 0.05
+
+
+def sound(samples: int, dtype: DType) -> Problem:
+    """Two hundred gammatones a second, in noise."""
+    t, pitches = np.arange(256) / RATE, np.geomspace(500, 10_000, 32)[:, None]
+    tones = t**3 * np.exp(-2 * np.pi * (200 + pitches / 9) * t) * np.cos(2 * np.pi * pitches * t)
+    tones /= np.linalg.norm(tones, axis=1, keepdims=True)
+    rng = np.random.default_rng(0)
+    y = 0.01 * rng.standard_normal((1, samples), dtype)
+    for start in rng.integers(samples - 256, size=200 * samples // RATE):
+        y[0, start : start + 256] += rng.standard_normal() * rng.choice(tones)
+    return pylca.Convolution(tones[:, None].astype(dtype), y.shape, stride=4), y, 0.05
+
+
+SERIES = {
+    "A borrowed 256 × N matrix, for one signal": (matrix, (10**4, 10**5, 10**6)),
+    "An image, 256 × 256 and ten times that, with 64 filters of 8 × 8": (image, (256, 2560)),
+    "Sound, 6 s and 60 s at 44.1 kHz, with 32 gammatones of 256 taps at stride 4": (
+        sound,
+        (6 * RATE, 60 * RATE),
+    ),
+}
+
+
+def _row(build: Callable[[int, DType], Problem], size: int, dtype: DType) -> dict[str, Any]:
+    Phi, y, lam = build(size, dtype)
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before, quiet = psutil.Process().memory_info().rss, {"threads": machine.THREADS}
+    prepare = lambda: pylca.LCA(Phi, lam, copy=False, gram_limit=0, **quiet)
+    row = {"atoms": Phi.shape[1], "prepare seconds": machine.best_time(prepare)}
+    net = prepare()
+    row["`solve` seconds"] = machine.best_time(lambda: net.solve(y, **quiet))
+    peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    rate = 0.1 if build is matrix else 0.9 * net.max_step
+    row["100 steps seconds"] = machine.best_time(lambda: net.simulate(y, 100, dt=rate, **quiet))
+    return row | {"peak MB over the inputs, up to `solve`": round((peak - before) / 1e6)}
+
+
+def measure(dtype: DType, tiny: bool) -> dict[str, Any]:
+    """The rows of each series, or the name of a package that it misses."""
+    results: dict[str, Any] = {}
+    with multiprocessing.get_context("spawn").Pool(1, None, (), None if tiny else 1) as pool:
+        for title, (build, sizes) in SERIES.items():
+            cases = [
+                (build, workloads.size(size, tiny), dtype) for size in sizes[: 1 if tiny else 9]
+            ]
+            try:
+                results[title] = pool.starmap(_row, cases, 1)
+            except Missing as absent:
+                results[title] = str(absent)
+    return results

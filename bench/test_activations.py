@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import pytest
 import scipy.sparse
-import spams
-from skglm import datafits, penalties, solvers
-from skglm.utils.jit_compilation import compiled_clone
 
 import pylca
-from bench.conftest import THREADS, Bench
+from bench.conftest import Bench
+from bench.machine import THREADS
+from bench.optional import skglm, spams
 from bench.peers import Call
-from bench.table import OURS
+from bench.races import OURS
 from bench.workloads import Lasso
 
 L2, KAPPA, GAMMA, S, GROUP = 0.1, 3.7, 3.0, 0.5, 4
@@ -53,6 +52,7 @@ def with_spams(name: str, problem: Lasso, given_gram: bool) -> Call:
 def with_skglm(name: str, problem: Lasso) -> Call:
     """Its solvers without their estimators and checks, compiled beforehand."""
     (length, atoms), lam = problem.Phi.shape, problem.lam
+    datafits, penalties, solvers = skglm.datafits, skglm.penalties, skglm.solvers
     # It divides the squared error by the length of the signal.
     Phi, Y = (np.sqrt(length) * array.astype(float) for array in (problem.Phi, problem.Y))
     Phi = np.asfortranarray(Phi)
@@ -69,7 +69,7 @@ def with_skglm(name: str, problem: Lasso) -> Call:
             "MCP": penalties.MCPenalty(lam, GAMMA),
             "LogSum": penalties.LogSumPenalty(lam * S, S),
         }[name]
-    datafit, penalty = compiled_clone(datafit), compiled_clone(penalty)
+    datafit, penalty = map(skglm.utils.jit_compilation.compiled_clone, (datafit, penalty))
 
     def run() -> Any:
         codes = []
@@ -113,6 +113,7 @@ def test_solve(bench: Bench, workload: str, name: str, contender: str) -> None:
         per=(signals, "signal"),
         target=5,
         accuracy=("objective over ours", lambda codes: mean_objective(codes) / level - 1),
+        iterations=net.solve(few.Y).iterations if contender == OURS else None,
     )
     assert excess is not None
     assert bench.tiny or excess > -1e-6

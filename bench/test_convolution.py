@@ -1,16 +1,14 @@
 """Convolutional `solve` and `simulate`, by objectives and states that are checked in float64."""
 
-from typing import Any
-
 import numpy as np
 import pytest
-import torch
-from sporco.admm import cbpdn
 
 import pylca
 from bench import images
+from bench.accuracy import relative_error
 from bench.conftest import Bench
-from bench.table import OURS, relative_error
+from bench.optional import torch
+from bench.races import OURS
 from pylca._arrays import Array
 
 LAM = 0.05
@@ -19,7 +17,7 @@ PROBLEMS = {"conv": (0, 256, "G:8x8x64"), "other": (2, 180, "G:12x12x36")}
 _ITERATIONS: dict[str, int] = {}
 
 
-@pytest.mark.parametrize("contender", [OURS, "SPORCO"])
+@pytest.mark.parametrize("contender", [OURS, "default gap", "SPORCO"])
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_solve(bench: Bench, name: str, contender: str) -> None:
     which, side, key = PROBLEMS[name]
@@ -31,29 +29,30 @@ def test_solve(bench: Bench, name: str, contender: str) -> None:
     def excess(codes: Array) -> float:
         return float(images.objective(filters, y, codes, LAM) / optimum - 1)
 
-    def admm(iterations: int) -> Any:
-        options = {"MaxMainIter": iterations, "RelStopTol": 0, "FastSolve": True}
-        D = np.moveaxis(filters[:, 0], 0, -1)
-        return cbpdn.ConvBPDN(D, y[0], LAM, cbpdn.ConvBPDN.Options(options), dimK=0)
-
-    def codes_of(solver: Any) -> Array:
-        # Its filters start at their positions, and ours are centred on theirs.
-        return np.roll(
-            np.moveaxis(solver.solve().squeeze(), -1, 0), (filters.shape[-1] - 1) // 2, (1, 2)
-        )
-
-    if contender == OURS:
-        call = lambda: pylca.solve(own, y, LAM).codes
-    else:
-        # It is told beforehand how many iterations reach the optimum to 1e-4.
+    # Each is told beforehand what reaches the optimum to 1e-4: a number of iterations, or a gap.
+    race, others = f"solve, {name} {own.code_shape}", [f"solve, {name}, to the default gap"]
+    iterations = None
+    if contender == "SPORCO":
         if name not in _ITERATIONS:
-            solver, _ITERATIONS[name] = admm(5), 5
-            while excess(codes_of(solver)) > 1e-4 and not bench.tiny:
+            solver, _ITERATIONS[name] = images.admm(filters, y, LAM, 5), 5
+            while excess(images.codes_of(solver)) > 1e-4 and not bench.tiny:
                 _ITERATIONS[name] += 5
-        call = lambda: codes_of(admm(_ITERATIONS[name]))
-    race = f"solve, {name} {own.code_shape}"
+        call = lambda: images.codes_of(images.admm(filters, y, LAM, _ITERATIONS[name]))
+    else:
+        solve = lambda tol: pylca.solve(own, y, LAM, tol=tol)
+        tol = next(t for t in (0.1, 0.03, 0.01, 1e-3, 1e-4) if excess(solve(t).codes) < 1e-4)
+        race, tol = (race, tol) if contender == OURS else (others[0], None)
+        call, iterations = lambda: solve(tol).codes, solve(tol).iterations
+        contender, others = OURS, []
     error = bench.time(
-        race, contender, call, per=(1, "call"), target=10, accuracy=("excess", excess)
+        race,
+        contender,
+        call,
+        per=(1, "call"),
+        target=2 if "default" in race else 10,
+        accuracy=("excess", excess),
+        also=[(other, 2) for other in others],
+        iterations=iterations,
     )
     assert error is not None
     assert error < 1e-4 or (bench.tiny and contender != OURS)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import pylca
-from bench import peers, workloads
+from bench import machine, peers, workloads
+from bench.accuracy import relative_error
 from bench.conftest import Bench
-from bench.table import OURS, relative_error
+from bench.races import OURS
 from pylca._arrays import Array
 
 BETA = 4.0
@@ -38,23 +39,18 @@ def race(
     assert error < 1000 * np.finfo(bench.dtype).eps
 
 
-@pytest.mark.parametrize("contender", [*CONTENDERS, "NumPy matmul rate"])
+@pytest.mark.parametrize("contender", [*CONTENDERS, machine.MATMUL])
 @pytest.mark.parametrize("shape", [(16_384, 64), (10_007, 150)], ids=str)
 def test_batch(bench: Bench, shape: tuple[int, int], contender: str) -> None:
     X, Q = workloads.memory(*shape, bench.size(1024), bench.dtype)
     name, target = f"step, {len(Q)} queries, memory {shape}", 0.85
     if contender in CONTENDERS:
         race(bench, name, contender, X, Q, target)
-        return
-    side = bench.size(2048)
-    A, B, out = np.random.default_rng(0).standard_normal((3, side, side)).astype(bench.dtype)
-    # How many steps' worth of multiply-adds the product does.
-    per = (side**3 / (2 * X.size * len(Q)), "call")
-    call = lambda: np.matmul(A, B, out=out)
-    bench.time(name, contender, call, per=per, target=target, accuracy=None)
+    else:
+        bench.against_matmul(name, 2 * X.size * len(Q), target)
 
 
-@pytest.mark.parametrize("contender", [*CONTENDERS, "NumPy matrix-vector pass"])
+@pytest.mark.parametrize("contender", [*CONTENDERS, machine.READ])
 @pytest.mark.parametrize("shape", [(200_000, 128), (50_021, 600)], ids=str)
 def test_one_query_from_main_memory(bench: Bench, shape: tuple[int, int], contender: str) -> None:
     X, (q,) = workloads.memory(bench.size(shape[0]), shape[1], 1, bench.dtype)

@@ -8,8 +8,9 @@ import pytest
 
 import pylca
 from bench import peers, workloads
+from bench.accuracy import relative_error
 from bench.conftest import Bench
-from bench.table import OURS, relative_error
+from bench.races import OURS
 from bench.workloads import Lasso
 from pylca._arrays import Array
 from pylca.jit import hopfield_step, lca_active_step, lca_step

@@ -1,20 +1,18 @@
 """Large N and masks: `solve` by its worst duality gap, and `simulate` by its error."""
 
 from dataclasses import replace
-from typing import Any
 
-import celer
 import numpy as np
 import pytest
 import scipy.sparse
-import skglm
 import sklearn.linear_model
-import spams
 
 import pylca
 from bench import peers, workloads
+from bench.accuracy import default_tol, relative_error, worst_gap
 from bench.conftest import Bench
-from bench.table import OURS, relative_error
+from bench.optional import celer, skglm, spams
+from bench.races import OURS
 from bench.test_solve import check
 from bench.workloads import Lasso
 from pylca._arrays import Array
@@ -31,20 +29,6 @@ CASES = {
     "crowded 0.05": (20_000, 0.05, (2, 2, None)),
 }
 MODES = ("prepared", "one shot", "32 signals")
-
-
-def worst_gap(problem: Lasso, codes: Any, mask: Any = True) -> float:
-    codes = scipy.sparse.csr_array(codes).astype(float)
-    Phi, Y = problem.Phi, problem.Y[: codes.shape[0]].astype(float) * mask
-    used = np.unique(codes.indices)
-    residual = (Y - codes[:, used].toarray() @ Phi[:, used].astype(float).T) * mask
-    pulls = [
-        abs(residual @ Phi[:, n : n + 8192].astype(float)).max(axis=1)
-        for n in range(0, Phi.shape[1], 8192)
-    ]
-    primal = np.sum(residual**2, axis=1) / 2 + problem.lam * abs(codes).sum(axis=1)
-    theta = residual / np.maximum(np.max(pulls, axis=0) / problem.lam, 1)[:, None]
-    return float(np.max(1 - np.sum(theta * Y - theta**2 / 2, axis=1) / primal))
 
 
 def estimator(name: str, problem: Lasso, tol: float) -> peers.Call:
@@ -91,8 +75,9 @@ def test_solve(bench: Bench, case: str, contender: str) -> None:
         net = pylca.LCA(problem.Phi, problem.lam)
         call = lambda: net.solve(signals).sparse
     else:
-        call = estimator(contender, problem, 1e-4 if bench.dtype == np.float32 else 1e-8)
+        call = estimator(contender, problem, default_tol(bench.dtype))
     (race, target), *others = races.values()
+    iterations = net.solve(signals).iterations if contender in MODES[::2] else None
     contender = OURS if contender in MODES else contender
     accuracy = ("worst gap", lambda codes: worst_gap(problem, codes))
     gap = bench.time(
@@ -103,6 +88,7 @@ def test_solve(bench: Bench, case: str, contender: str) -> None:
         target=target,
         accuracy=accuracy,
         also=others,
+        iterations=iterations,
     )
     check(contender, gap, bench)
 

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 import pytest
-import spams
-from sporco.dictlrn.onlinecdl import OnlineConvBPDNDictLearn
 
 import pylca
 from bench import images, workloads
 from bench.conftest import Bench
-from bench.table import OURS
+from bench.optional import spams, sporco
+from bench.races import OURS
 from pylca._arrays import Array
 
 LAM = 0.1
@@ -26,7 +25,7 @@ def race(
     ours: Callable[[int], Array],
     held_out: Callable[[Array], float],
 ) -> None:
-    call = peer
+    call, steps = peer, None
     if contender == OURS:
         if name not in _GOALS:
             _GOALS[name] = held_out(peer())
@@ -34,7 +33,9 @@ def race(
         steps = next(n for n in ladder if bench.tiny or held_out(ours(n)) <= _GOALS[name])
         call = lambda: ours(steps)
     accuracy = ("held-out objective", held_out)
-    reached = bench.time(name, contender, call, per=(1, "call"), target=3, accuracy=accuracy)
+    reached = bench.time(
+        name, contender, call, per=(1, "call"), target=3, accuracy=accuracy, iterations=steps
+    )
     assert reached is not None
     assert reached <= _GOALS.setdefault(name, reached) or contender != OURS or bench.tiny
 
@@ -79,9 +80,8 @@ def test_filters(bench: Bench, contender: str) -> None:
         coding |= {"RelStopTol": 1e-4, "FastSolve": True, "DataType": bench.dtype.type}
         options = {"eta_a": 10.0, "eta_b": 20.0, "DataType": bench.dtype.type, "CBPDN": coding}
         start = np.random.default_rng(0).standard_normal((8, 8, 32)).astype(bench.dtype)
-        learner: Any = OnlineConvBPDNDictLearn(
-            start, LAM, OnlineConvBPDNDictLearn.Options(options), dimK=0
-        )
+        kind: Any = sporco.dictlrn.onlinecdl.OnlineConvBPDNDictLearn
+        learner = kind(start, LAM, kind.Options(options), dimK=0)
         for turn in range(1, bench.size(30) + 1):
             learner.solve(Y[7 * turn % len(Y), 0])
         return np.moveaxis(learner.getdict().squeeze(), -1, 0)[:, None]

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
 
 import pylca
 from bench import peers
+from bench.accuracy import relative_error
 from bench.conftest import Bench
-from bench.table import OURS, relative_error
+from bench.optional import torch
+from bench.races import OURS
 from bench.workloads import Lasso
 
 TARGETS = {"patch8": 4, "patch16": 6, "paper": 15, "patch11": 4, "gauss": 15}

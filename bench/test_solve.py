@@ -6,29 +6,18 @@ from typing import Any
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 import pylca
 from bench import peers
+from bench.accuracy import default_tol, worst_gap
 from bench.conftest import Bench
-from bench.table import OURS
-from bench.workloads import Lasso
-
-
-def worst_gap(problem: Lasso, codes: Any) -> float:
-    Phi, Y = problem.Phi.astype(float), problem.Y.astype(float)
-    codes = scipy.sparse.csr_array(codes).toarray().astype(float)
-    residual = Y - codes @ Phi.T
-    primal = np.sum(residual**2, axis=1) / 2 + problem.lam * np.abs(codes).sum(axis=1)
-    theta = residual / np.maximum(np.abs(residual @ Phi).max(axis=1) / problem.lam, 1)[:, None]
-    dual = np.sum(theta * Y - theta**2 / 2, axis=1)
-    return float(np.max(1 - dual / primal))
+from bench.races import OURS
 
 
 def check(contender: str, gap: float | None, bench: Bench) -> None:
     assert gap is not None
     if contender == OURS:
-        assert gap <= (1e-4 if bench.dtype == np.float32 else 1e-8)
+        assert gap <= default_tol(bench.dtype)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -55,6 +44,7 @@ def test_batch(bench: Bench, name: str, contender: str) -> None:
         per=(len(problem.Y), "signal"),
         target=6,
         accuracy=("worst gap", lambda codes: worst_gap(problem, codes)),
+        iterations=net.solve(problem.Y).iterations if contender == OURS else None,
     )
     check(contender, gap, bench)
 

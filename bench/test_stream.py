@@ -7,8 +7,9 @@ import pytest
 
 import pylca
 from bench import peers, workloads
+from bench.accuracy import relative_error
 from bench.conftest import Bench
-from bench.table import OURS, relative_error
+from bench.races import OURS
 
 STEPS, RATE = 10, 0.1
 

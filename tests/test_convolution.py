@@ -158,6 +158,23 @@ def test_a_large_image_is_certified_on_any_number_of_threads(rng, dtype, masked)
     assert net.solve(y, mask=mask, init=solution.sparse).iterations < solution.iterations
 
 
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize(("name", "density"), [("soft", 0.001), ("soft", 0.03), ("mcp", 0.003)])
+def test_a_long_signal_of_nearly_parallel_filters(rng, dtype, padding, name, density):
+    t = np.linspace(-2, 2, 21)
+    filters = np.exp(-t * t) * np.cos(rng.uniform(1, 3, (5, 2, 1)) * t) / 3
+    own = pylca.Convolution(filters.astype(dtype), (2, 1201), stride=2, padding=padding)
+    Phi, kind = reference.convolution_matrix(own.filters, (2, 1201), 2, padding), activations(1)
+    net, Y = pylca.LCA(own, 0.15, kind[name]), planted(rng, own, 1, density)
+    Y[..., :4] = Y[..., -4:] = 1
+    for mask in np.ones(Y.shape, bool), rng.random(Y.shape) < 0.8:
+        solution = net.solve(Y, mask=mask, threads=2)
+        assert np.array_equal(solution.codes, net.solve(Y, mask=mask, threads=1).codes)
+        codes = flat(solution.codes).astype(float)
+        states = codes + (flat(mask) * (flat(Y) - codes @ Phi.T)) @ Phi
+        assert np.abs(reference.activation(kind[name], states, 0.15) - codes).max() < 1e-3
+
+
 @pytest.mark.parametrize("stride", [1, 3])
 def test_the_safe_step_of_a_long_signal(rng, stride):
     filters = bank(rng, (8, 2, 7, 4), float)

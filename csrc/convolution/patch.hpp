@@ -12,12 +12,11 @@ PYLCA_INLINE Index entry_along(const Axis& axis, Index place, bool circular) {
   return !circular ? -1 : place < 0 ? place + axis.extent : place - axis.extent;
 }
 
-// For a position that has no origin. Calls whole(run, entry) for each run that lies inside the
-// signal to its pitch, and single(run, tap within it, entry) for each tap of the others that is not
-// cut off.
-template <class T, class Whole, class Single>
+// For a position that has no origin. Calls whole(run, tap within it, entry) for vectors of Sum, and
+// single(run, tap, entry) for the other taps that are not cut off. Runs may be read to `pitch`.
+template <class Sum, class T, class Whole, class Single>
 [[gnu::noinline]] void for_border_runs(const Convolution<T>& convolution, uint32_t position,
-                                       Whole whole, Single single) {
+                                       Index pitch, Whole whole, Single single) {
   const Geometry& geometry = convolution.geometry;
   const Axis &deep = geometry.axes[0], &down = geometry.axes[1], &across = geometry.axes[2];
   const uint32_t row = position / uint32_t(across.positions),
@@ -25,35 +24,37 @@ template <class T, class Whole, class Single>
   const Index left = (position - row * across.positions) * across.stride - across.before;
   const Index top = (row - layer * down.positions) * down.stride - down.before;
   const Index front = layer * deep.stride - deep.before;
-  const bool inside = left >= 0 && left + convolution.pitch <= across.extent;
-  const Index from = max<Index>(-left, 0), to = min(across.size, across.extent - left);
+  const bool inside = left >= 0 && left + pitch <= across.extent;
+  const Index from = max<Index>(-left, 0),
+              to = inside ? pitch : min(across.size, across.extent - left);
+  const auto taps = [&](Index run, Index k, Index last, Index start)
+                        __attribute__((always_inline)) {
+                          for (; k + kLanes<Sum> <= last; k += kLanes<Sum>)
+                            whole(run, k, start + k);
+                          for (; k < last; ++k) single(run, k, start + k);
+                        };
   for (Index channel = 0, run = 0; channel < geometry.channels; ++channel) {
     for (Index i = 0; i < deep.size; ++i) {
       const Index z = entry_along(deep, front + i, geometry.circular);
       for (Index j = 0; j < down.size; ++j, ++run) {
         const Index y = entry_along(down, top + j, geometry.circular);
         if (z < 0 || y < 0) continue;
-        const Index start = ((channel * deep.extent + z) * down.extent + y) * across.extent + left;
-        if (inside) {
-          whole(run, start);
-          continue;
-        }
-        for (Index k = from; k < to; ++k) single(run, k, start + k);
-        if (!geometry.circular) continue;
-        for (Index k = 0; k < from; ++k) single(run, k, start + k + across.extent);
-        for (Index k = to; k < across.size; ++k) single(run, k, start + k - across.extent);
+        const Index start = geometry.entry(channel, z, y, left);
+        taps(run, from, to, start);
+        if (inside || !geometry.circular) continue;
+        taps(run, 0, from, start + across.extent),
+            taps(run, to, across.size, start - across.extent);
       }
     }
   }
 }
 
 template <class Sum, class T>
-PYLCA_INLINE const Sum* filter_of(const Convolution<T>& convolution, Index filter) {
-  const Index start = filter * convolution.filter_size;
+PYLCA_INLINE const Taps<Sum>& taps_of(const Convolution<T>& convolution) {
   if constexpr (sizeof(Sum) == sizeof(T)) {
-    return convolution.taps + start;
+    return convolution.own;
   } else {
-    return convolution.wide_taps + start;
+    return convolution.wide;
   }
 }
 
@@ -62,20 +63,17 @@ PYLCA_INLINE const Sum* filter_of(const Convolution<T>& convolution, Index filte
 template <class Sum, class T, class Whole, class Single>
 PYLCA_INLINE void for_taps(const Convolution<T>& convolution, uint32_t position, Whole whole,
                            Single single) {
-  const Index pitch = convolution.pitch, origin = convolution.origins[position];
+  const Taps<Sum> taps = taps_of<Sum>(convolution);
+  const Index pitch = taps.pitch, origin = convolution.origins[position];
   if (origin < 0) [[unlikely]] {
-    return for_border_runs(
-        convolution, position,
-        [=](Index run, Index entry) {
-          for (Index k = 0; k < pitch; k += kLanes<Sum>) whole(run * pitch + k, entry + k);
-        },
+    return for_border_runs<Sum>(
+        convolution, position, pitch,
+        [=](Index run, Index k, Index entry) { whole(run * pitch + k, entry); },
         [=](Index run, Index k, Index entry) { single(run * pitch + k, entry); });
   }
-  const int32_t* offsets =
-      sizeof(Sum) == sizeof(T) ? convolution.offsets : convolution.wide_offsets;
-  const Index size = convolution.filter_size;
+  const int32_t* offsets = taps.offsets;
   PYLCA_UNROLL_BY(4)
-  for (Index place = 0; place < size; place += kLanes<Sum>) whole(place, origin + *offsets++);
+  for (Index place = 0; place < taps.size; place += kLanes<Sum>) whole(place, origin + *offsets++);
 }
 
 template <class Sum, class T>
@@ -92,9 +90,8 @@ PYLCA_INLINE Sum patch_dot(const Convolution<T>& convolution, uint32_t position,
     return sum_lanes(sums) + rest;
   }
   // Four sums, as each addition must wait for the last.
-  const int32_t* offsets =
-      sizeof(Sum) == sizeof(T) ? convolution.offsets : convolution.wide_offsets;
-  const Sum *patch = v + origin, *end = filter + convolution.filter_size;
+  const int32_t* offsets = taps_of<Sum>(convolution).offsets;
+  const Sum *patch = v + origin, *end = filter + taps_of<Sum>(convolution).size;
   Vec<Sum> sums[4] = {};
   for (; end - filter >= 4 * kLanes<Sum>; filter += 4 * kLanes<Sum>, offsets += 4) {
     PYLCA_UNROLL
@@ -108,7 +105,7 @@ PYLCA_INLINE Sum patch_dot(const Convolution<T>& convolution, uint32_t position,
 template <class Sum, class T>
 PYLCA_INLINE Sum atom_dot(const Convolution<T>& convolution, uint32_t atom, const Sum* v) {
   const uint32_t filters = uint32_t(convolution.geometry.filters);
-  return patch_dot(convolution, atom / filters, filter_of<Sum>(convolution, atom % filters), v);
+  return patch_dot(convolution, atom / filters, taps_of<Sum>(convolution)[atom % filters], v);
 }
 
 // v −= weight · the atom, where it is seen.
@@ -116,7 +113,7 @@ template <class Sum, class T>
 PYLCA_INLINE void atom_subtract(const Convolution<T>& convolution, uint32_t atom, Sum weight,
                                 const T* seen, Sum* v) {
   const uint32_t filters = uint32_t(convolution.geometry.filters);
-  const Sum* filter = filter_of<Sum>(convolution, atom % filters);
+  const Sum* filter = taps_of<Sum>(convolution)[atom % filters];
   const auto apply = [&](auto weights_at, auto weight_at) {
     for_taps<Sum>(
         convolution, atom / filters,
@@ -138,18 +135,18 @@ PYLCA_INLINE void atom_subtract(const Convolution<T>& convolution, uint32_t atom
 template <class T>
 PYLCA_INLINE void copy_patch(const Convolution<T>& convolution, uint32_t position, const T* v,
                              T* patch) {
-  const Index width = convolution.geometry.axes[2].size, pitch = convolution.pitch;
+  const Index width = convolution.geometry.axes[2].size, pitch = convolution.own.pitch;
   if (const Index origin = convolution.origins[position]; origin >= 0) [[likely]] {
-    const int32_t* offsets = convolution.offsets;
+    const int32_t* offsets = convolution.own.offsets;
     for (Index run = convolution.geometry.runs(); run > 0; --run, patch += width) {
       for (Index k = 0; k < pitch; k += kLanes<T>) store(patch + k, load(v + origin + *offsets++));
     }
     return;
   }
   fill<T>(patch, convolution.geometry.taps(), 0);
-  for_border_runs(
-      convolution, position,
-      [=](Index run, Index entry) { scale<T>(v + entry, width, 1, patch + run * width); },
+  for_border_runs<T>(
+      convolution, position, width,
+      [=](Index run, Index k, Index entry) { store(patch + run * width + k, load(v + entry)); },
       [=](Index run, Index k, Index entry) { patch[run * width + k] = v[entry]; });
 }
 

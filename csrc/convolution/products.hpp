@@ -15,7 +15,8 @@ class FilterBank {
 
   FilterBank(Arena& arena, const Convolution<T>& convolution)
       : convolution_(convolution),
-        patches_(arena.take_rows<T>(kPositions, convolution.geometry.taps() + convolution.pitch)),
+        patches_(
+            arena.take_rows<T>(kPositions, convolution.geometry.taps() + convolution.own.pitch)),
         products_(
             arena.take_rows<T>(kPositions, round_up(convolution.geometry.filters, kPanel<T>))) {}
 

@@ -22,23 +22,34 @@ struct Geometry {
   PYLCA_INLINE Index length() const {
     return channels * axes[0].extent * axes[1].extent * axes[2].extent;
   }
+  PYLCA_INLINE Index entry(Index channel, Index z, Index y, Index x) const {
+    return ((channel * axes[0].extent + z) * axes[1].extent + y) * axes[2].extent + x;
+  }
   // A run is one row of a filter, along the last axis.
   PYLCA_INLINE Index runs() const { return channels * axes[0].size * axes[1].size; }
   PYLCA_INLINE Index taps() const { return runs() * axes[2].size; }
 };
 
+// The filters, by filter and run.
+template <class T>
+struct Taps {
+  Index pitch;  // of a run: whole vectors, which end in zeros
+  Index size;   // of a filter: all its runs
+  const T* data;
+  const int32_t* offsets;  // of each vector of a filter, from its position's origin
+
+  PYLCA_INLINE const T* operator[](Index filter) const { return data + filter * size; }
+};
+
 template <class T>
 struct Convolution {
   Geometry geometry;
-  Index pitch;              // of a run: whole vectors, which end in zeros
-  Index filter_size;        // all its runs
-  const T* taps;            // by filter and run
-  const double* wide_taps;  // the same
-  const T* panels;          // of filters, side by side on the lanes
-  const T* ones;            // a filter of ones
-  const int32_t*
-      origins;  // each position's first entry; −1 unless its runs, to their pitch, are inside
-  const int32_t *offsets, *wide_offsets;  // from there, of each vector of a filter
+  Taps<T> own;
+  Taps<double> wide;
+  const T* panels;  // of filters, side by side on the lanes
+  const T* ones;    // a filter of ones
+  // Each position's first entry; −1 unless its runs, to their own pitch, are inside.
+  const int32_t* origins;
   // Strip s has positions from strips[s] on. Strips of the same parity touch no common entry.
   const Index* strips;
   Index strip_count;

@@ -53,7 +53,7 @@ Index absorb_code(const Convolution<T>& convolution, const Statistics<T>& statis
   const Index filters = geometry.filters, taps = geometry.taps(), shifts = shift_count(geometry);
   Arena arena(workspace);
   int32_t* starts = arena.take<int32_t>(geometry.positions() + 1);
-  T* patch = arena.take<T>(taps + convolution.pitch);
+  T* patch = arena.take<T>(taps + convolution.own.pitch);
   if (arena.missing()) return arena.missing();
   for (Index position = 0, entry = 0; position <= geometry.positions(); ++position) {
     while (entry < code.count && code.index[entry] < position * filters) ++entry;

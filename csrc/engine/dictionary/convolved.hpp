@@ -5,39 +5,56 @@
 
 namespace pylca {
 
+// tap(filter, t) gives the entries of `filters` filters.
+template <class T>
+class OwnedTaps {
+ public:
+  template <class Tap>
+  OwnedTaps(const Geometry& geometry, Index filters, Index lanes, Tap tap) {
+    const Axis* axes = geometry.axes;
+    const Index width = axes[2].size, pitch = round_up(width, lanes),
+                size = geometry.runs() * pitch;
+    std::fill_n(data_.reserve(filters * size), filters * size, T(0));
+    for (Index k = 0; k < filters; ++k) {
+      for (Index t = 0; t < geometry.taps(); ++t)
+        data_[k * size + t / width * pitch + t % width] = tap(k, t);
+    }
+    for (Index run = 0; run < geometry.runs(); ++run) {
+      const Index layer = run / axes[1].size;
+      const Index first =
+          geometry.entry(layer / axes[0].size, layer % axes[0].size, run % axes[1].size, 0);
+      for (Index k = 0; k < pitch; k += lanes) offsets_.push_back(int32_t(first + k));
+    }
+    view = {pitch, size, data_.data(), offsets_.data()};
+  }
+
+  Taps<T> view;
+
+ private:
+  Buffer<T> data_;
+  std::vector<int32_t> offsets_;
+};
+
 // Filters, laid out for the kernels.
 template <class T>
 class OwnedConvolution {
  public:
-  // tap(filter, t) gives the entries.
   template <class Tap>
-  OwnedConvolution(const Geometry& geometry, Index panel, Tap tap) {
-    const Index width = geometry.axes[2].size, pitch = round_up(width, panel / 2);
-    const Index size = geometry.runs() * pitch, taps = geometry.taps();
-    taps_ = zeros(geometry.filters * size), ones_ = zeros(size);
-    panels_ = zeros(round_up(geometry.filters, panel) * taps);
+  OwnedConvolution(const Geometry& geometry, Index panel, Tap tap)
+      : own_(geometry, geometry.filters, panel / 2, tap),
+        ones_(geometry, 1, panel / 2, [](Index, Index) { return T(1); }),
+        wide_(geometry, geometry.filters, panel / 2 * Index(sizeof(T)) / 8, tap),
+        panels_(round_up(geometry.filters, panel) * geometry.taps()) {
+    const Index taps = geometry.taps();
+    std::fill_n(panels_.data(), panels_.size(), T(0));
     for (Index k = 0; k < geometry.filters; ++k) {
-      for (Index t = 0; t < taps; ++t) {
-        const Index place = t / width * pitch + t % width;
-        taps_[k * size + place] = panels_[(k / panel * taps + t) * panel + k % panel] = tap(k, t);
-        ones_[place] = 1;
-      }
+      for (Index t = 0; t < taps; ++t)
+        panels_[(k / panel * taps + t) * panel + k % panel] = tap(k, t);
     }
-    std::copy_n(taps_.data(), taps_.size(), wide_taps_.reserve(taps_.size()));
-    list_origins(geometry, pitch, panel / 2);
-    cut_strips(geometry, pitch);
-    view_ = {geometry,
-             pitch,
-             size,
-             taps_.data(),
-             wide_taps_.data(),
-             panels_.data(),
-             ones_.data(),
-             origins_.data(),
-             offsets_.data(),
-             wide_offsets_.data(),
-             strips_.data(),
-             Index(strips_.size()) - 1};
+    list_origins(geometry, own_.view.pitch);
+    cut_strips(geometry, own_.view.pitch);
+    view_ = {geometry,        own_.view,       wide_.view,     panels_.data(),
+             ones_.view.data, origins_.data(), strips_.data(), Index(strips_.size()) - 1};
   }
 
   OwnedConvolution(const OwnedConvolution&) = delete;
@@ -45,25 +62,8 @@ class OwnedConvolution {
   const Convolution<T>& view() const { return view_; }
 
  private:
-  static Buffer<T> zeros(Index count) {
-    Buffer<T> array(count);
-    std::fill_n(array.data(), count, T(0));
-    return array;
-  }
-
-  void list_origins(const Geometry& geometry, Index pitch, Index lanes) {
+  void list_origins(const Geometry& geometry, Index pitch) {
     const Axis* axes = geometry.axes;
-    const auto entry = [=](Index channel, Index z, Index y, Index x) {
-      return int32_t(((channel * axes[0].extent + z) * axes[1].extent + y) * axes[2].extent + x);
-    };
-    for (Index run = 0; run < geometry.runs(); ++run) {
-      const Index layer = run / axes[1].size;
-      const int32_t first =
-          entry(layer / axes[0].size, layer % axes[0].size, run % axes[1].size, 0);
-      for (Index k = 0; k < pitch; k += lanes) offsets_.push_back(int32_t(first + k));
-      for (Index k = 0; k < pitch; k += lanes * sizeof(T) / sizeof(double))
-        wide_offsets_.push_back(int32_t(first + k));
-    }
     const auto start = [=](int axis, Index position) {
       const Index from = position * axes[axis].stride - axes[axis].before;
       return from + (axis == 2 ? pitch : axes[axis].size) <= axes[axis].extent ? from : -1;
@@ -73,7 +73,7 @@ class OwnedConvolution {
       for (Index j = 0; j < axes[1].positions; ++j) {
         for (Index k = 0; k < axes[2].positions; ++k) {
           const Index z = start(0, i), y = start(1, j), x = start(2, k);
-          origins_.push_back(std::min({z, y, x}) >= 0 ? entry(0, z, y, x) : -1);
+          origins_.push_back(std::min({z, y, x}) >= 0 ? int32_t(geometry.entry(0, z, y, x)) : -1);
         }
       }
     }
@@ -93,9 +93,10 @@ class OwnedConvolution {
     }
   }
 
-  Buffer<T> taps_, panels_, ones_;
-  Buffer<double> wide_taps_;
-  std::vector<int32_t> origins_, offsets_, wide_offsets_;
+  OwnedTaps<T> own_, ones_;
+  OwnedTaps<double> wide_;
+  Buffer<T> panels_;
+  std::vector<int32_t> origins_;
   std::vector<Index> strips_;
   Convolution<T> view_;
 };

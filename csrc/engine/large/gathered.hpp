@@ -77,6 +77,17 @@ class Gathered final : public Dictionary<T> {
       this->set_norm(i, observed ? norms[i] : source_.view().norms[atoms[i]]);
   }
 
+  // Atoms of another length, which write(i, row) puts into rows of zeros.
+  template <class Write>
+  void take_rows(Index count, Index length, Write write) {
+    this->reset(count, length);
+    const Index stride = row_stride<T>(length);
+    const Rows<T> rows{rows_.reserve(count * stride), count, length, stride};
+    view_.exponent = source_.view().exponent, view_.atoms = rows.view();
+    std::fill_n(rows.data, count * stride, T(0));
+    for (Index i = 0; i < count; ++i) write(i, rows[i]), measure(i, rows[i], length);
+  }
+
   Index sparse_entries() const { return Index(values_.size()); }
 
   // A lazy Gram matrix is left for the lasso's solver to fill in.

@@ -84,9 +84,10 @@ class Pursuit {
 
     // While atoms keep entering, a large set is about to change and need not be solved closely.
     const bool changing = admission.violators * members >= (support > 512 ? 8 : wanted);
-    rough_ = changing && 1 - admission.shrink > 10 * batch_.tol;
     // A convolution's scan is cheap beside the sweeps that a closer solution takes.
-    const double tol = rough_ ? (local ? 0.6 : 0.1) * (1 - admission.shrink) : 0;
+    const double loose = (local ? 0.6 : 0.1) * (1 - admission.shrink);
+    rough_ = changing && loose > batch_.tol;
+    const double tol = rough_ ? loose : 0;
     choose_working_set(admission.entries);
     const int64_t earlier = estimate.report.iterations;
     Subproblem<T>(worker, dictionary_, batch_)

@@ -4,9 +4,7 @@
 #include <optional>
 
 #include "engine/dictionary/bridge.hpp"
-#include "engine/large/gathered.hpp"
-#include "engine/penalty.hpp"
-#include "engine/solve_kernel.hpp"
+#include "engine/large/windows.hpp"
 
 namespace pylca {
 
@@ -60,6 +58,7 @@ class Subproblem {
       double pass_cost = 4 * double(count * length);
       if (convolved) {
         gathered_.take_convolved(atoms, observed);
+        if (Windows<T>::suit(dictionary_, task.penalty)) start_by_windows(task, atoms, estimate);
         pass_cost = 8 * double(count * (dictionary_.view().depth + 32));
       } else if (sparse) {
         gathered_.take_sparse(atoms, observed);
@@ -104,12 +103,30 @@ class Subproblem {
     return task;
   }
 
-  void run(SolveTask<T> task, const std::vector<int32_t>& atoms, Estimate<T>& estimate) {
+  void start_by_windows(const SolveTask<T>& task, const std::vector<int32_t>& atoms,
+                        Estimate<T>& estimate) {
+    std::vector<T> values(atoms.size());
+    const std::vector<int32_t> places = places_in(atoms, estimate);
+    for (size_t i = 0; i < places.size(); ++i) values[places[i]] = estimate.values[i];
+    Windows<T>(dictionary_, gathered_.view(), task, values).settle(job_);
+    estimate.atoms.clear(), estimate.values.clear();
+    for (size_t i = 0; i < atoms.size(); ++i) {
+      if (values[i] != 0) estimate.atoms.push_back(atoms[i]), estimate.values.push_back(values[i]);
+    }
+  }
+
+  static std::vector<int32_t> places_in(const std::vector<int32_t>& atoms,
+                                        const Estimate<T>& estimate) {
     std::vector<int32_t> places(estimate.atoms.size());
     for (size_t i = 0, place = 0; i < places.size(); ++i) {
       while (atoms[place] != estimate.atoms[i]) ++place;
       places[i] = int32_t(place);
     }
+    return places;
+  }
+
+  void run(SolveTask<T> task, const std::vector<int32_t>& atoms, Estimate<T>& estimate) {
+    const std::vector<int32_t> places = places_in(atoms, estimate);
     const int64_t starts[] = {0, int64_t(places.size())}, earlier = estimate.report.iterations;
     task.init = {{}, {starts, places.data(), estimate.values.data()}};
     task.max_iterations = std::max<Index>(batch_.max_iterations - earlier, 1);

@@ -1,0 +1,42 @@
+"""What this machine can do, as NumPy's BLAS shows it."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pylca._arrays import DType
+
+THREADS = 2
+MATMUL, READ = "matmul rate", "read bandwidth"
+
+
+def best_time(call: Callable[[], Any], seconds: float = 0.1) -> float:
+    """Of as many calls as fit, and of two if one alone does not take ten times as long."""
+    times: list[float] = []
+    while sum(times) < (seconds if len(times) > 1 else 10 * seconds):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def let_threads_rest() -> None:
+    """Those of the previous contender's BLAS or OpenMP are still spinning."""
+    time.sleep(0.2)
+
+
+def matmul(side: int, dtype: DType) -> tuple[Callable[[], Any], int]:
+    """A large matrix product, and its multiply-adds."""
+    A, B, out = np.random.default_rng(0).standard_normal((3, side, side)).astype(dtype)
+    return lambda: np.matmul(A, B, out=out), side**3
+
+
+def limits(dtype: DType, tiny: bool) -> dict[str, float]:
+    product, multiply_adds = matmul(64 if tiny else 2048, dtype)
+    X = np.ones((1000 if tiny else 100_000, 1000), dtype)
+    return {
+        "GFLOP/s": 2e-9 * multiply_adds / best_time(product, 0.01 if tiny else 1),
+        "GB/s": 1e-9 * X.nbytes / best_time(lambda: X @ X[0], 0.01 if tiny else 1),
+    }

@@ -1,0 +1,31 @@
+"""What the sweep times: a call of ours, and the ways that a user would otherwise go."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from pylca._arrays import DType
+
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    call: str
+    ours: Call
+    peers: dict[str, Call]
+    # How far the two answers may differ, as a share of the largest entry; None if they are unlike.
+    tol: float | None = 1e-3
+
+
+# A title, and the cases that share their data.
+Groups = Iterator[tuple[str, Sequence[Case]]]
+
+
+def forms() -> Iterator[tuple[DType, str]]:
+    """Both dtypes in both memory orders, in a cycle of five so that it drifts through a sweep."""
+    pairs = ("f4", "C"), ("f8", "F"), ("f4", "F"), ("f8", "C"), ("f4", "C")
+    return cycle((np.dtype(name), order) for name, order in pairs)

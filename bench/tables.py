@@ -1,0 +1,65 @@
+"""Results as text: every contender for the terminal, and a summary in Markdown for the docs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from bench.races import Race
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{float(f'{scale * seconds:.3g}'):g} {unit}"
+
+
+def lines(races: dict[str, Race]) -> Iterator[str]:
+    for name, race in races.items():
+        ratio = f"{race.shown(race.ratio)} for {race.shown(race.target)}, " if race.ratio else ""
+        yield f"{name}: {ratio}{race.verdict()}"
+        for entry in race.entries:
+            ratio = f"{entry.seconds / race.ours.seconds:8.2f}×" if race.ours else ""
+            error = "" if entry.error is None else f"  {race.measure} {entry.error:.4g}"
+            time = f"{duration(entry.seconds):>9}/{race.unit:<12}"
+            yield f"    {entry.contender:<28}{time}{ratio}{error}"
+
+
+def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def _row(name: str, race: Race) -> list[str]:
+    ours, rival = race.ours, race.rival
+    return [
+        name,
+        f"{duration(ours.seconds)} a {race.unit}" if ours else "",
+        f"{ours.iterations:.3g}" if ours and ours.iterations else "",
+        rival.contender if rival else "",
+        race.shown(race.ratio) if race.ratio else "",
+        race.shown(race.target) if race.entries else "",
+        race.verdict(),
+    ]
+
+
+def _cell(name: str, value: Any) -> str:
+    if name.endswith("seconds"):
+        return duration(value)
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def page(results: dict[str, Any]) -> str:
+    setting = ", ".join(f"{name} {value}" for name, value in results["setting"].items())
+    header = "Call and workload", "pylca", "Iterations", "Fastest peer, or limit", "Ratio", "Target"
+    races = (_row(name, Race.loaded(race)) for name, race in results["races"].items())
+    parts = [
+        f"# Measured figures\n\nWritten by `python -m bench run` with {setting}.\n",
+        f"## Speed\n\n{grid([*header, ''], races)}",
+        "## Share of the machine\n\n![Calls beside the measured limits](machine.png)\n",
+        "## Convergence\n\n![Gap or energy against iterations and time](convergence.png)\n",
+        "## Scaling\n\n![Time against size](scaling.png)\n",
+    ]
+    for title, rows in results["scaling"].items():
+        if isinstance(rows, str):
+            parts.append(f"{title}: {rows} missing.\n")
+            continue
+        cells = ([_cell(*item) for item in row.items()] for row in rows)
+        parts.append(f"{title}:\n\n{grid([n.removesuffix(' seconds') for n in rows[0]], cells)}")
+    return "\n".join(parts)
