@@ -3,6 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -75,9 +76,8 @@ class Entrywise(Activation):
         return self._map(self._kernel().cost, a, lam, "a")
 
     def _kernel(self) -> _native.Activation:
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        name = next(kind for kind in type(self).__mro__ if Entrywise in kind.__bases__).__name__
-        return _native.Activation.built_in(name, getattr(self, fields[0].name) if fields else 0.0)
+        name, parameter = _shape_of(type(self))
+        return _native.Activation.built_in(name, getattr(self, parameter) if parameter else 0.0)
 
     def _map(self, kernel: Callable[..., Array], x: ArrayLike, lam: ArrayLike, name: str) -> Any:
         given, lam = checked_values(x, name), checked_weights(real_array(lam, "lam"), "lam")
@@ -93,6 +93,14 @@ class Entrywise(Activation):
         if (bad := np.isnan(values)).any():
             raise not_a_number(points[bad.argmax()], lams[bad.argmax()])
         return values.astype(float_type(None, given.dtype), copy=False).reshape(given.shape)[()]
+
+
+@cache
+def _shape_of(kind: Any) -> tuple[str, str | None]:
+    """The built-in that a class is or descends from, and the name of its parameter."""
+    fields = dataclasses.fields(kind)
+    name = next(base for base in kind.__mro__ if Entrywise in base.__bases__).__name__
+    return name, fields[0].name if fields else None
 
 
 def not_a_number(argument: float, lam: float) -> ValueError:

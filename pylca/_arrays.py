@@ -3,12 +3,13 @@
 The search for NaN and inf is left to the extension, which does it on all threads.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
+from pylca import _native
 from pylca._budget import require_memory
 
 Array = NDArray[Any]
@@ -19,7 +20,9 @@ FLOAT64: DType = np.dtype(np.float64)
 
 
 def is_sparse(value: Any) -> bool:
-    return scipy.sparse.issparse(value)
+    # Whoever has a sparse matrix has loaded the module.
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and module.issparse(value)
 
 
 def real_array(value: Any, name: str) -> Array:
@@ -70,11 +73,21 @@ def float_type(dtype: DTypeLike | None, default: DType = FLOAT64) -> DType:
     return FLOAT32 if chosen.itemsize == 4 else FLOAT64
 
 
+def transposed(matrices: Array) -> Array:
+    """Each of a clean stack. One thread does it, as the caller's `threads` is not known here."""
+    return _native.transposed(matrices, (1, None, False))
+
+
 def contiguous(array: Array, dtype: DType, name: str) -> Array:
     flags = array.flags
     if array.dtype == dtype and flags.c_contiguous and flags.aligned:
         return array
-    require_memory(array.size * dtype.itemsize, f"{name} as {dtype}")
+    if array.size > 1 << 20:  # naming a dtype takes microseconds
+        require_memory(array.size * dtype.itemsize, f"{name} as {dtype}")
+    if array.dtype == dtype:
+        if array.ndim == 2 and array.size > 1 << 14 and flags.f_contiguous and flags.aligned:
+            return transposed(array.T[None]).reshape(array.shape)
+        return np.array(array, order="C")
     try:
         with np.errstate(all="ignore", over="raise"):
             return np.array(array, dtype=dtype, order="C")

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 from numpy.typing import DTypeLike
 
 from pylca import _arrays, _native, _run, _spectral
@@ -15,7 +15,7 @@ from pylca._budget import require_memory
 from pylca._convolution import Convolution
 from pylca._foreign import Foreign, Operator
 from pylca._layout import FLAT, Flat, Grid
-from pylca._lca_inputs import SparseRows, sparse_rows
+from pylca._sparse import SparseRows, sparse_rows
 
 GRAM_LIMIT = 1 << 28
 # Up to this many bytes a dense dictionary stays in cache, and is repacked even if borrowed.
@@ -35,7 +35,7 @@ class Dictionary:
         if hasattr(Phi, "matvec"):
             Phi = Operator(Phi)
         self.layout: Flat = FLAT
-        self.foreign, sparse = isinstance(Phi, Foreign), scipy.sparse.issparse(Phi)
+        self.foreign, sparse = isinstance(Phi, Foreign), _arrays.is_sparse(Phi)
         mapped = isinstance(Phi, np.memmap) and Phi.mode == "r"
         given: Any = (
             Phi
@@ -138,7 +138,7 @@ class Dictionary:
         """‖Φ‖², from above."""
         unit, run = math.ldexp(1.0, self.native.exponent), self.run(None, False)
         if self._packed:
-            return _spectral.squared_norm(self.native.atoms) * unit * unit
+            return _spectral.squared_norm(self.native.atoms, run) * unit * unit
         if self.layout is not FLAT and (bound := _spectral.of_convolution(self.original(), unit)):
             return bound * unit * unit
 

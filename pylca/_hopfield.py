@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike, DTypeLike
 
 from pylca import _arrays, _run
@@ -17,6 +16,7 @@ from pylca._hopfield_store import Store, is_borrowed
 from pylca._masks import observed_entries
 from pylca._recall import Contents, Recall
 from pylca._scalars import count, flag, number
+from pylca._sparse import csr
 
 
 class Hopfield(Recall):
@@ -151,10 +151,11 @@ class Hopfield(Recall):
         top = min(count(top, "top"), patterns)
         require_memory(28 * queries * top, "The weights", "lower top")
         counts, index, weights = store.native.top_weights(request, top)
+        shape = (*request.queries.shape[:-1], patterns)
+        if counts.sum() == index.size:
+            return csr(np.arange(0, index.size + 1, top), index.ravel(), weights.ravel(), shape)
         kept = np.arange(top) < counts[:, None]
-        parts = weights[kept], index[kept], np.append(0, counts.cumsum())
-        shape: Any = (*request.queries.shape[:-1], patterns)
-        return scipy.sparse.csr_array(parts, shape=shape)
+        return csr(np.append(0, counts.cumsum()), index[kept], weights[kept], shape)
 
     def jacobian(
         self,
@@ -172,11 +173,15 @@ class Hopfield(Recall):
         store, request = self._at_states(q, "q", beta, mask, exclude, None)
         states = np.atleast_2d(request.queries)
         require_memory(8 * (len(states) + 2) * self._length**2, "The Jacobian", "use analysis")
-        matrices = np.empty((len(states), self._length, self._length))
-        for row in range(len(states)):
-            one = request._replace(queries=states).pick([row])
-            matrices[row] = Jacobian(store, one, self._alpha, self._similarity).matrix()
-        return matrices if request.queries.ndim == 2 else matrices[0]
+
+        def at(row: int) -> Array:
+            one = request._replace(queries=states).pick(slice(row, row + 1))
+            return Jacobian(store, one, self._alpha, self._similarity).matrix()
+
+        if request.queries.ndim == 1:
+            return at(0)
+        matrix = np.dtype((float, (self._length, self._length)))
+        return np.fromiter(map(at, range(len(states))), matrix, len(states))
 
     def _at_states(
         self, states: ArrayLike, name: str, beta: Any, mask: Any, exclude: Any, threads: int | None

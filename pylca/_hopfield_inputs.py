@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from pylca._arrays import Array, is_sparse, real_array
 from pylca._budget import require_memory
@@ -39,10 +39,10 @@ class Excluded(NamedTuple):
     indices: Array
 
     @classmethod
-    def of(cls, matrix: scipy.sparse.csr_array) -> "Excluded":
+    def of(cls, matrix: "scipy.sparse.csr_array") -> "Excluded":
         return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32))
 
-    def matrix(self, patterns: int | None = None) -> scipy.sparse.csr_array:
+    def matrix(self, patterns: int | None = None) -> "scipy.sparse.csr_array":
         shape = len(self.indptr) - 1, patterns or int(self.indices.max(initial=0)) + 1
         flags = np.ones(len(self.indices), bool)
         return scipy.sparse.csr_array((flags, self.indices, self.indptr), shape=shape)

@@ -1,8 +1,7 @@
 """The rows that a Hopfield memory holds. A Store never changes: adding to it makes another."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +16,11 @@ from pylca._run import Run
 _PAD = 16
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     """The first `count` rows of `room`, which is borrowed or else has zeros between its rows."""
 
     room: Array
-    count: int
+    count: int  # type: ignore[assignment]  # hides tuple.count
     borrowed: bool = False
 
     @property
@@ -52,7 +50,9 @@ def _allocate(count: int, length: int, dtype: DType, name: str) -> Array:
         stride = (stride // line | 1) * line  # an odd number of lines spreads over the cache
     elif 8 * stride > 9 * length:
         stride = length
-    require_memory(count * stride * dtype.itemsize, f"{name} as {dtype}", "store fewer")
+    require_memory(
+        count * stride * dtype.itemsize, f"{name} as float{8 * dtype.itemsize}", "store fewer"
+    )
     flat = np.zeros(count * stride + _PAD + line, dtype)
     start = -flat.ctypes.data % 64 // dtype.itemsize
     return flat[start : start + count * stride].reshape(count, stride)[:, :length]
@@ -63,7 +63,7 @@ def _copy(rows: Array, to: Array, name: str) -> None:
     step = (1 << 22) // rows.shape[1] + 1
     for first in range(0, len(rows), step):
         piece = rows[first : first + step]
-        if piece.dtype != to.dtype:
+        if piece.dtype != to.dtype or piece.strides[0] < piece.strides[1]:
             piece = _arrays.contiguous(piece, to.dtype, name)
         to[first : first + len(piece)] = piece
 
@@ -73,8 +73,7 @@ def is_borrowed(given: Any, array: Array, copy: bool) -> bool:
     return (mapped or not copy) and array.nbytes > SMALL
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(NamedTuple):
     native: "_native.Memory"
     patterns: Rows
     values: Rows | None = None
@@ -128,7 +127,7 @@ class Store:
             )
         if self.patterns.count == 0:
             empty = Rows(np.empty((0, size), self.patterns.room.dtype), 0)
-            return replace(self, values=empty, value_shape=values.shape[1:])
+            return self._replace(values=empty, value_shape=values.shape[1:])
         if not self.values:
             raise ValueError("values cannot be added, since this memory's patterns have none")
         if values.shape[1:] != self.value_shape:

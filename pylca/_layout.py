@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from pylca._activation import Activation
-from pylca._arrays import Array, check_shape, is_sparse, real_array
+from pylca._arrays import FLOAT32, FLOAT64, Array, check_shape, is_sparse, real_array, transposed
 from pylca._group import Group
 from pylca._lca_inputs import neuron_indices
+from pylca._sparse import SparseRows
 
 
 class Flat:
@@ -82,14 +83,19 @@ class Grid(Flat):
 
     def codes(self, value: Any, name: str) -> Any:
         filters, positions = self._counts
+        if type(value) is SparseRows:
+            return value
         if not is_sparse(value):
             array = real_array(value, name)
             batch = _batch_of(array.shape, self.code_shape, name)
-            return (
-                array.reshape(*batch, filters, positions)
-                .swapaxes(-1, -2)
-                .reshape(*batch, filters * positions)
+            grids = array.reshape(-1, filters, positions)
+            clean = (
+                grids.flags.c_contiguous
+                and grids.flags.aligned
+                and grids.dtype in (FLOAT32, FLOAT64)
             )
+            own = transposed(grids) if clean else grids.swapaxes(1, 2)
+            return own.reshape(*batch, filters * positions)
         check_shape(value.shape, filters * positions, name)
         entries = scipy.sparse.coo_array(value)
         places = (*entries.coords[:-1], self._own_indices(entries.coords[-1]))
@@ -97,7 +103,7 @@ class Grid(Flat):
 
     def _own_indices(self, indices: Array) -> Array:
         filters, positions = self._counts
-        return _transposed(indices, positions, filters)
+        return _swapped(indices, positions, filters)
 
     def weights(self, value: Any, name: str) -> Any:
         if type(value) is float or (array := real_array(value, name)).ndim == 0:
@@ -142,13 +148,13 @@ class Grid(Flat):
 
     def user_indices(self, indices: Array) -> Array:
         filters, positions = self._counts
-        return _transposed(indices, filters, positions)
+        return _swapped(indices, filters, positions)
 
     def __reduce__(self) -> Any:
         return Grid, (self.signal_shape, self.code_shape)
 
 
-def _transposed(indices: Array, columns: int, rows: int) -> Array:
+def _swapped(indices: Array, columns: int, rows: int) -> Array:
     """Flat indices into a matrix, as those into its transpose."""
     moved: Array = indices % columns * rows + indices // columns
     return moved

@@ -17,6 +17,7 @@ from pylca._lca_results import Simulation, Solution
 from pylca._path import Path, follow
 from pylca._penalty import Penalty, least_silencing_lam
 from pylca._scalars import count, flag
+from pylca._sparse import SparseRows
 from pylca._stream import Stream
 from pylca.activations import Group, Soft
 
@@ -175,7 +176,7 @@ class LCA:
         """
 
         def solve(lam: Array, previous: Solution | None) -> Solution:
-            init = None if previous is None else previous.sparse
+            init = None if previous is None else SparseRows(*previous._sparse)
             return solve_batch(self, y, lam, mask, init, tol, max_iter, threads, progress)
 
         if signal_rows(self, y, mask)[2]:

@@ -17,6 +17,7 @@ from pylca._masks import masked_rows
 from pylca._penalty import Penalty
 from pylca._run import Run
 from pylca._scalars import count, number, recorded
+from pylca._sparse import SparseRows, densify
 
 if TYPE_CHECKING:
     from pylca._lca import LCA
@@ -114,8 +115,8 @@ def simulate_batch(
     dictionary, run, masks = net._dictionary, net._dictionary.run(threads, progress), None
     advice = "pass fewer rows at a time, or call solve, whose codes are sparse"
     require_memory(len(signals) * (atoms * net._dtype.itemsize + 64), "The states", advice)
-    if isinstance(u0, _lca_inputs.SparseRows):
-        u0 = _lca_inputs.densify(u0, atoms)
+    if isinstance(u0, SparseRows):
+        u0 = densify(u0, atoms)
     frames = steps // every + 1
     history: dict[str, Array] = {}
     if names := recorded(record, NAMES):

@@ -1,9 +1,8 @@
 """Validation of the arguments that only the LCA has: weights, codes, masks and neurons."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from pylca._arrays import (
     FLOAT64,
@@ -16,13 +15,7 @@ from pylca._arrays import (
     rows,
 )
 from pylca._scalars import number
-
-
-class SparseRows(NamedTuple):
-    indptr: Array
-    indices: Array
-    data: Array
-
+from pylca._sparse import SparseRows, densify, sparse_rows
 
 Codes = Array | SparseRows
 
@@ -57,40 +50,14 @@ def check_fall(start: Array, lam: Array) -> None:
 
 def codes(value: Any, atoms: int, dtype: DType, name: str) -> tuple[Codes, int, bool]:
     """Dense or sparse codes, how many they are, and whether `value` was a batch."""
+    if type(value) is SparseRows:  # an earlier result's
+        return value, len(value.indptr) - 1, False
     if type(value) is np.ndarray or not is_sparse(value):
         dense, batched = rows(value, atoms, dtype, name)
         return dense, len(dense), batched
     check_shape(value.shape, atoms, name)
-    sparse = sparse_rows(value if value.ndim == 2 else value.reshape(1, -1), dtype, name, "row")
+    sparse = sparse_rows(value, dtype, name, "row")
     return sparse, len(sparse.indptr) - 1, value.ndim == 2
-
-
-def sparse_rows(value: Any, dtype: DType, name: str, row_name: str) -> SparseRows:
-    """A checked copy of a sparse matrix in any format."""
-    matrix = scipy.sparse.csr_array(value, copy=True)
-    try:
-        matrix.check_format(full_check=True)
-    except ValueError as error:
-        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
-    matrix.sum_duplicates()
-    data = contiguous(real_array(matrix.data, name), dtype, name)
-    finite = np.isfinite(data)
-    if not finite.all():
-        row = np.searchsorted(matrix.indptr, finite.argmin(), side="right") - 1
-        raise ValueError(f"{name} has NaN or inf in {row_name} {row}")
-    indptr = matrix.indptr.astype(np.int64, copy=False)
-    return SparseRows(indptr, matrix.indices.astype(np.int32, copy=False), data)
-
-
-def densify(sparse: tuple[Array, Array, Array], atoms: int) -> Array:
-    indptr, indices, data = sparse
-    dense = np.zeros((len(indptr) - 1, atoms), data.dtype)
-    if len(dense) == 1:
-        dense[0, indices] = data
-    else:
-        starts = np.repeat(np.arange(0, dense.size, atoms), np.diff(indptr))
-        dense.reshape(-1)[starts + indices] = data
-    return dense
 
 
 def pair_with_signals(

@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse
 
 from pylca import _native
 from pylca._arrays import Array, read_only
 from pylca._budget import require_memory
 from pylca._dictionary import Dictionary
 from pylca._layout import FLAT, Flat
-from pylca._lca_inputs import densify
 from pylca._penalty import Penalty
 from pylca._result import Result
 from pylca._run import Run
+from pylca._sparse import csr, densify
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 
 class _Coding(Result):
@@ -30,15 +32,11 @@ class _Coding(Result):
         self.__dict__.update({"_layout": FLAT, "_all_neurons": True, **state})
 
     @cached_property
-    def sparse(self) -> scipy.sparse.csr_array:
+    def sparse(self) -> "scipy.sparse.csr_array":
         """The codes as a CSR array, (B, N). It shares no memory with the other attributes."""
         indptr, indices, data = self._sparse
-        if len(data) < 2**31:
-            indptr = indptr.astype(np.int32)  # scikit-learn refuses 64-bit indices
         shape = (len(self._reports), self._atoms) if self._batched else (self._atoms,)
-        matrix: scipy.sparse.csr_array = scipy.sparse.csr_array(
-            (data, self._layout.user_indices(indices), indptr), shape=shape, copy=True
-        )
+        matrix = csr(indptr, self._layout.user_indices(indices.copy()), data.copy(), shape)
         if self._layout is not FLAT:
             matrix.sort_indices()
         return matrix
@@ -187,14 +185,18 @@ class Simulation(_Coding):
 def stacked(parts: Sequence[Solution | Simulation]) -> dict[str, Any]:
     """The fields that make one batch of several results."""
     indptrs, indices, data = zip(*(part._sparse for part in parts), strict=True)
-    sizes = np.concatenate([np.zeros(1, np.int64), *map(np.diff, indptrs)])
+    sizes = np.concatenate([[0], *(starts[1:] - starts[:-1] for starts in indptrs)])
     fields: dict[str, Any] = {
         "_batched": True,
         "_sparse": (np.cumsum(sizes), np.concatenate(indices), np.concatenate(data)),
         "_unconverged": sum(part._unconverged for part in parts),
     }
-    owned = [part._fields() for part in parts]
-    for name in owned[0].keys() & {"_reports", "_signals", "_states"}:
+    owned = [part.__dict__ for part in parts]
+    # As plain bytes, since NumPy would work out a common type for each pair of records.
+    kind = parts[0]._reports.dtype
+    plain = np.dtype((np.void, kind.itemsize))
+    fields["_reports"] = np.concatenate([part._reports.view(plain) for part in parts]).view(kind)
+    for name in owned[0].keys() & {"_signals", "_states"}:
         fields[name] = np.concatenate([own[name] for own in owned])
     if owned[0].get("_mask") is not None:
         masks = [np.broadcast_to(own["_mask"], own["_signals"].shape) for own in owned]

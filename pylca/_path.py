@@ -36,8 +36,8 @@ def follow(lams: ArrayLike, solve: Callable[[Any, Solution | None], Solution]) -
             f"lams must be (L,), or (L, N) for a weight on each atom, not of shape {given.shape}"
         )
     solved: dict[int, Solution] = {}
-    previous = None
+    previous, each = None, given.tolist() if given.ndim == 1 else given
     for place in np.argsort(-given.reshape(len(given), -1).mean(axis=1), kind="stable"):
-        previous = solved[place] = solve(given[place], previous)
+        previous = solved[place] = solve(each[place], previous)
     parts = [solved[place] for place in range(len(given))]
     return Path(**{**parts[0]._fields(), **stacked(parts)}, _parts=parts, _lams=given)

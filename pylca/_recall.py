@@ -1,5 +1,6 @@
 """The calls of a Hopfield network that need only weighted sums, wherever its patterns are kept."""
 
+import math
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
@@ -126,7 +127,7 @@ class Recall:
         if shape is None:
             raise ValueError("associate needs a memory that was given values")
         batch = request.queries.shape[:-1]
-        require_memory(8.0 * np.prod([*batch, *shape]), "The values")
+        require_memory(8 * math.prod(batch + shape), "The values")
         return engine.associate(request).reshape(batch + shape)[()]
 
     def retrieve(

@@ -2,32 +2,44 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from pylca import _native
 from pylca._arrays import Array
 from pylca._convolution import Convolution
+from pylca._run import Run
 
 # Up to this size a full eigendecomposition beats Lanczos, and is too short to delay Ctrl-C.
-_DIRECT = 128
+_DIRECT = 96
+# Up to this size the Gram matrix takes less time to form than Lanczos's products save.
+_FORMED = 640
 _ACCURACY = 2.0**-20
 
 
-def squared_norm(matrix: Array) -> float:
+def squared_norm(matrix: Array, run: Run) -> float:
     """‖matrix‖², at most about 3e-6 of itself too large."""
-    wide = np.asarray(matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T, np.float64)
+    wide = np.ascontiguousarray(
+        matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T, np.float64
+    )
     size = len(wide)
     if not wide.any():
         return 0.0
+    product: Callable[[Array], Array] = lambda x: wide @ (x @ wide)  # noqa: E731
+    if size <= _FORMED:
+        # The BLAS would leave its threads spinning in the way of the run that follows.
+        gram = _native.Dictionary64.packed(wide, False, run).drive(wide, run)
+        product = partial(np.einsum, "ij,j", gram)
     if size <= _DIRECT:
-        largest = np.linalg.eigvalsh(wide @ wide.T)[-1]
+        largest = np.linalg.eigvalsh(gram)[-1]
     else:
         from scipy.sparse.linalg import LinearOperator, eigsh
 
-        gram = LinearOperator((size, size), matvec=lambda x: wide @ (x @ wide), dtype=np.float64)
+        operator = LinearOperator((size, size), matvec=product, dtype=np.float64)
         start = np.random.default_rng(0).standard_normal(size)
         # Lanczos approaches from below, to within its tolerance.
-        (largest,) = eigsh(gram, 1, v0=start, tol=_ACCURACY / 2, return_eigenvectors=False)
+        (largest,) = eigsh(operator, 1, v0=start, tol=_ACCURACY / 2, return_eigenvectors=False)
     return _rounded_up(largest * (1 + _ACCURACY), _ACCURACY)
 
 

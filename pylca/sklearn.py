@@ -13,7 +13,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pylca._activation import Activation
-from pylca._arrays import Array
+from pylca._arrays import Array, matrix
 from pylca._lca import SOFT
 from pylca._lca_results import Solution
 from pylca._learn._batches import Batches
@@ -148,9 +148,7 @@ class SparseCoder(_Coder):
     def _atoms(self) -> Array:
         if self.dictionary is None:
             return super()._atoms()
-        # The solver looks for NaN as it reads.
-        atoms: Array = check_array(self.dictionary, dtype=_FLOATS, ensure_all_finite=False)
-        return atoms
+        return matrix(self.dictionary, "dictionary", "(n_components, n_features)")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,7 +10,7 @@ from tests.support import run_python
 
 
 def test_import_is_light():
-    heavy = {"numba", "matplotlib", "sklearn", "dask", "torch", "tqdm"}
+    heavy = {"numba", "matplotlib", "sklearn", "dask", "torch", "tqdm", "scipy.sparse"}
     assert not heavy & set(run_python("import sys; print(*sys.modules)").stdout.split())
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import timeit
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ class Timing(NamedTuple):
     ours: float
     theirs: float
     peer: str
+    first: float  # our first call, with whatever it loads or compiles
 
     @property
     def ratio(self) -> float:
@@ -46,7 +48,7 @@ def _timings(data: str, cases: Sequence[Case], tiny: bool) -> Iterator[Timing]:
     for case in cases:
         for name, call in case.peers.items():
             calls[name].append(call)
-    times = {}
+    times, firsts = {}, {case.ours: timeit.timeit(case.ours, number=1) for case in cases}
     for own in calls.values():
         if not tiny:
             machine.let_threads_rest()
@@ -61,7 +63,7 @@ def _timings(data: str, cases: Sequence[Case], tiny: bool) -> Iterator[Timing]:
         if case.tol is not None:
             theirs = np.asarray(case.peers[min(rivals)[1]]())
             assert not theirs.any() or relative_error(case.ours(), theirs) < case.tol, case.call
-        yield Timing(case.call, data, times[case.ours], *min(rivals))
+        yield Timing(case.call, data, times[case.ours], *min(rivals), firsts[case.ours])
 
 
 def _summary(timings: list[Timing]) -> str:
@@ -70,8 +72,15 @@ def _summary(timings: list[Timing]) -> str:
         own = [timing for timing in timings if timing.call == call]
         spread = np.percentile([timing.ratio for timing in own], [0, 50, 100])
         counts = len(own), sum(timing.slower for timing in own)
-        rows.append([call, *(f"{ratio:.2g}×" for ratio in spread), *map(str, counts)])
-    return tables.grid(["Call", "Worst", "Median", "Best", "Cases", "Slower"], rows)
+        rows.append(
+            [
+                call,
+                *(f"{ratio:.{2 if ratio < 2 else 1 if ratio < 20 else 0}f}×" for ratio in spread),
+                *map(str, counts),
+                tables.duration(own[0].first),
+            ]
+        )
+    return tables.grid(["Call", "Worst", "Median", "Best", "Cases", "Slower", "First call"], rows)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@
 #include "convolution/patch.hpp"
 #include "linalg/arena.hpp"
 #include "linalg/panel.hpp"
+#include "linalg/sweep.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -76,9 +77,27 @@ PYLCA_HOT void subtract_convolved(const ConvolvedAtoms<T>& given, SparseVector<S
                                   Index from, Index to, Sum* v) {
   const ConvolvedAtoms<T> atoms = given;
   const Convolution<T> convolution = *atoms.convolution;
+  const Taps<Sum> taps = taps_of<Sum>(convolution);
+  const uint32_t filters = uint32_t(convolution.geometry.filters);
   for (Index i = from; i < to; ++i) {
     if (code.value[i] == 0) continue;
-    atom_subtract(convolution, atoms.atom(code.index[i]), code.value[i], atoms.seen, v);
+    const uint32_t atom = atoms.atom(code.index[i]), position = atom / filters;
+    const auto filter = [=](Index j) { return atoms.atom(code.index[i + j]) - position * filters; };
+    // Where many are active at one position, their sum is formed in registers.
+    const Index origin = convolution.origins[position];
+    if (i + 3 >= to || filter(3) >= filters || origin < 0 || atoms.seen) {
+      atom_subtract(convolution, atom, code.value[i], atoms.seen, v);
+      continue;
+    }
+    Index count = 1;
+    while (i + count < to && filter(count) < filters) ++count;
+    sweep([=](Index j) { return taps[filter(j)]; }, code.value + i, count, taps.size,
+          [](Index) { return Vec<Sum>{}; },
+          [=](Index place, Vec<Sum> sum) {
+            Sum* entry = v + origin + taps.offsets[size_t(place) / kLanes<Sum>];
+            store(entry, load(entry) - sum);
+          });
+    i += count - 1;
   }
 }
 

@@ -54,9 +54,8 @@ int store_normalised(Job& job, const Kernels<T>& kernels, Rows<const T> given, R
   const T factor = power_of_two<T>(-exponent);
   job.for_rows(given.count, group, work, [&](Worker&, Index first, Index count) {
     for (Index row = first; row < first + count; ++row) {
-      T* end = std::transform(given[row], given[row] + given.length, stored[row],
-                              [=](T x) { return x * factor; });
-      std::fill(end, stored[row + 1], T(0));
+      kernels.scale(given[row], given.length, factor, stored[row]);
+      std::fill(stored[row] + given.length, stored[row + 1], T(0));
     }
   });
   return exponent;

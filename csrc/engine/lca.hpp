@@ -10,7 +10,7 @@ template <class T, class Kernel>
 void for_signals(Job& job, const Dictionary<T>& dictionary, Index signals, Index group,
                  Kernel kernel) {
   job.for_rows(
-      signals, group, dictionary.scan_cost(), [&](Worker& worker, Index first, Index count) {
+      signals, group, dictionary.scan_cost() + 256, [&](Worker& worker, Index first, Index count) {
         Bridge<T> bridge(worker, dictionary);
         const DictionaryView<T> view = bridge.view();
         worker.call([&](Workspace workspace) { return kernel(view, first, count, workspace); });
@@ -22,6 +22,18 @@ template <class T>
 Index scan_group(const Dictionary<T>& dictionary, Index signals) {
   if (!dictionary.view().atoms.data) return dictionary.kernels().panel;
   return vectors_per_task(dictionary.kernels(), signals, dictionary.view().atoms);
+}
+
+// Signals for each task that takes codes. Many share each read of the atoms.
+template <class T>
+Index combine_group(const Dictionary<T>& dictionary, Index signals) {
+  const Index panel = dictionary.kernels().panel;
+  if (!dictionary.view().atoms.data) return panel;
+  const Index wanted = std::max<Index>(Index(0x1p16 / dictionary.scan_cost()), 96);
+  const Index affordable =
+      Index(0x1p30 / dictionary.scan_cost() / (1 + 256. / dictionary.signal_length()));
+  const Index most = clamp<Index>(affordable, 4, std::min<Index>(wanted, 384));
+  return std::max<Index>(ceil_div(signals, round_up(ceil_div(signals, most) + !signals, 2)), 8);
 }
 
 // Also copies the signals to `kept`, while they are in cache.
@@ -95,7 +107,7 @@ void lam_max(Job& job, const Dictionary<T>& dictionary, const Penalty& penalty,
 template <class T>
 void objective(Job& job, const Dictionary<T>& dictionary, const Penalty& penalty,
                Rows<const T> signals, CodeRows<T> codes, double* out) {
-  for_signals(job, dictionary, signals.count, scan_group(dictionary, signals.count),
+  for_signals(job, dictionary, signals.count, combine_group(dictionary, signals.count),
               [&](const DictionaryView<T>& view, Index first, Index count, Workspace workspace) {
                 return dictionary.kernels().objective(view, penalty, signals.slice(first, count),
                                                       codes.slice(first, count), out + first,
@@ -114,7 +126,7 @@ void drive(Job& job, const Dictionary<T>& dictionary, Rows<const T> signals, Row
 
 template <class T>
 void reconstruct(Job& job, const Dictionary<T>& dictionary, CodeRows<T> codes, Rows<T> out) {
-  for_signals(job, dictionary, out.count, dictionary.kernels().panel,
+  for_signals(job, dictionary, out.count, combine_group(dictionary, out.count),
               [&](const DictionaryView<T>& view, Index first, Index count, Workspace workspace) {
                 return dictionary.kernels().reconstruct(view, codes.slice(first, count),
                                                         out.slice(first, count), workspace);

@@ -127,12 +127,18 @@ class Synthesiser {
   Synthesiser(Arena& arena, const DictionaryView<T>& dictionary)
       : dictionary_(dictionary),
         combiner_(arena, dictionary.atoms.data ? dictionary.atoms.length : 0),
-        weights_(arena.take<double>(dictionary.atoms.data ? 0 : dictionary.atoms.count)),
-        sum_(arena.take<double>(dictionary.atoms.data ? 0 : dictionary.atoms.length)) {}
+        weights_(arena.take<double>(in_float64() ? dictionary.atoms.count : 0)),
+        sum_(arena.take<double>(in_float64() ? dictionary.atoms.length : 0)) {}
 
   void operator()(const SparseVector<T>* codes, Rows<T> out) const {
     if (dictionary_.atoms.data) return combiner_(dictionary_.atoms, codes, out);
     for (Index i = 0; i < out.count; ++i) {
+      if (!in_float64()) {
+        clear(out[i], out.length);
+        subtract_in_strips(dictionary_, codes[i], out[i]);
+        for (Index k = 0; k < out.length; ++k) out[i][k] = 0 - out[i][k];
+        continue;
+      }
       for (Index j = 0; j < codes[i].count; ++j) weights_[j] = -codes[i].value[j];
       clear(sum_, out.length);
       subtract_listed<double>(dictionary_, {codes[i].index, weights_, codes[i].count}, sum_);
@@ -141,6 +147,8 @@ class Synthesiser {
   }
 
  private:
+  bool in_float64() const { return !dictionary_.atoms.data && !dictionary_.convolved.convolution; }
+
   const DictionaryView<T>& dictionary_;
   Combiner<T> combiner_;
   double *weights_, *sum_;

@@ -36,18 +36,23 @@ class Fitter {
   // The same, but for the penalty.
   Fit subtract(const T* signal, SparseVector<T> code, const bool* observed) const {
     const Index length = dictionary_.atoms.length;
-    int exponent = exponent_of(largest_magnitude(signal, length));
-    if (code.count) {
-      const int from_code = exponent_of(largest_magnitude(code.value, code.count));
-      exponent = max(exponent, from_code + dictionary_.exponent);
-    }
-    const Rescale signal_units(-exponent), code_units(dictionary_.exponent - exponent);
-    copy_padded(residual_, signal, length, signal_units(1.0));
+    const int exponent = widen(signal, code.value, code.count, residual_, weights_);
     const double squared_signal = dot(residual_, residual_, length);
-    for (Index i = 0; i < code.count; ++i) weights_[i] = code_units(double(code.value[i]));
     subtract_listed<double>(dictionary_, {code.index, weights_, code.count}, residual_);
     apply_mask(residual_, observed, length);
     return {squared_signal, dot(residual_, residual_, length), 0, exponent};
+  }
+
+  // Copies a signal and its codes to float64 in a fit's units, and returns their exponent.
+  int widen(const T* signal, const T* codes, Index count, double* wide, double* weights) const {
+    const Index length = dictionary_.atoms.length;
+    int exponent = exponent_of(largest_magnitude(signal, length));
+    if (count)
+      exponent = max(exponent, exponent_of(largest_magnitude(codes, count)) + dictionary_.exponent);
+    const Rescale code_units(dictionary_.exponent - exponent);
+    copy_padded(wide, signal, length, Rescale(-exponent)(1.0));
+    for (Index i = 0; i < count; ++i) weights[i] = code_units(double(codes[i]));
+    return exponent;
   }
 
   // y − Φa from the latest call, in that fit's units; zero-padded.

@@ -1,6 +1,7 @@
 // pylca._native. Its signatures are documented in pylca/_native.pyi.
 #include "python/activation.hpp"
 #include "python/capsules.hpp"
+#include "python/conversions.hpp"
 #include "python/convolution.hpp"
 #include "python/hopfield.hpp"
 #include "python/lca.hpp"
@@ -42,6 +43,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("instruction_set", [] { return current_instruction_set().name; });
   module.def("select_instruction_set", &select_instruction_set);
 
+  ConversionBinding<float>::bind(module);
+  ConversionBinding<double>::bind(module);
   ActivationBinding::bind(module);
   LcaBinding<float>::bind(
       ConvolutionBinding<float>::bind(DictionaryBinding<float>::bind(module, "Dictionary32")));

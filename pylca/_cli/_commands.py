@@ -32,11 +32,14 @@ def encode(given: Namespace) -> None:
             raise ValueError(f"--stride and --padding are for filters, not a matrix {Phi.shape}")
         options = _picked(given, "nonneg dtype") | _iteration(given)
         result = solve(Phi, Y, given.lam, given.activation, **options)
-        codes = result.sparse.reshape((-1, result.sparse.shape[-1])).tocsr()
-        arrays = _picked(result, "objective gap residual iterations converged")
-        arrays = {name: np.atleast_1d(values) for name, values in arrays.items()}
-        arrays |= _picked(codes, "shape data indices indptr")
-        np.savez(file, format=b"csr", _is_array=True, **arrays)
+        # A matrix's codes are stored as they are, which spares loading SciPy.
+        indptr, indices, data = result._sparse
+        if isinstance(Phi, Convolution):
+            indptr, indices, data = _picked(result.sparse, "indptr indices data").values()
+        reports = _picked(result, "objective gap residual iterations converged")
+        arrays: dict[str, Any] = {name: np.atleast_1d(row) for name, row in reports.items()}
+        arrays |= {"indptr": indptr, "indices": indices, "data": data, "_is_array": True}
+        np.savez(file, format=b"csr", shape=(len(indptr) - 1, Phi.shape[1]), **arrays)
     _report(given.output, result, result.converged)
 
 

@@ -5,20 +5,25 @@
 
 namespace pylca {
 
-// gram = atoms · atomsᵀ.
+// gram = atoms · atomsᵀ. The part below the diagonal blocks is mirrored from that above.
 template <class T>
 void compute_gram(Job& job, const Kernels<T>& kernels, Rows<const T> atoms, Rows<T> gram) {
-  const Index count = atoms.count, height = 2 * kernels.panel;
+  const Index count = atoms.count, height = std::max<Index>(2 * kernels.panel, kPad);
   const Index width = padded((Index{1} << 27) / (height * atoms.length) + 1);
   const Index across = ceil_div(count, width);
-  job.run(ceil_div(count, height) * across, square(double(count)) * double(atoms.length),
+  job.run(ceil_div(count, height) * across, square(double(count)) * double(atoms.length) / 2,
           [&](Worker& worker, Index task) {
             const Index top = task / across * height, rows = std::min(height, count - top);
-            const Index left = task % across * width, columns = std::min(width, count - left);
+            const Index left = top + task % across * width, columns = std::min(width, count - left);
+            if (columns <= 0) return;
             worker.call([&](Workspace workspace) {
               return kernels.correlate(atoms.slice(left, columns), atoms.slice(top, rows),
                                        {gram[top] + left, rows, columns, gram.stride}, workspace);
             });
+            const Index from = std::max(left, top + height), rest = left + columns - from;
+            if (rest <= 0) return;
+            kernels.transpose_into({gram[top] + from, rows, rest, gram.stride}, 1,
+                                   {gram[from] + top, rest, rows, gram.stride});
           });
 }
 
