@@ -17,9 +17,9 @@ def main() -> Figure:
     pylca.plot.trajectories(net.simulate(y, 200, record="states"), top=5, ax=left)
     left.set_title("256 neurons compete, and 5 win")
 
-    starts = 0.1 * rng.standard_normal((20, 256))
+    starts = 0.03 * rng.standard_normal((20, 256))
     for activation in pylca.Soft(), pylca.MCP():
-        run = pylca.LCA(Phi, 0.05, activation).simulate(y, 600, u0=starts, record="residual")
+        run = pylca.LCA(Phi, 0.05, activation).simulate(y, 700, u0=starts, record="residual")
         pylca.plot.convergence(run, ax=middle, label=type(activation).__name__)
         print(f"{activation}: worst residual {run.residual.max():.1e}")
     middle.set_title("From 20 random starts")

@@ -34,7 +34,7 @@ def main() -> Figure:
     patches = windows.reshape(-1, 100) - windows.mean(axis=(-1, -2)).reshape(-1, 1)
     atoms = pylca.learn_dictionary(patches, 64, 0.3, steps=300, seed=0)
     # Without a little blur, half of the filters go to foliage that is finer than a pixel.
-    details = [gaussian_filter(p, (0, 0.7, 0.7)) - smooth(p) for p in photographs]
+    details = [gaussian_filter(p, (0, 0.45, 0.45)) - smooth(p) for p in photographs]
     filters = pylca.learn_dictionary(
         np.array(details), 36, 0.2, filter_shape=(7, 7), steps=120, seed=0
     )

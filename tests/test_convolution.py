@@ -124,7 +124,7 @@ def test_every_activation_with_a_mask_and_a_history(rng, dtype, name, nonneg):
 @pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("padding", PADDINGS)
 def test_sleeping_neurons_are_exact(rng, dtype, padding):
-    own, Phi = pair(rng, ((19, 1, 4, 4), (1, 46, 22), 2), padding, dtype)
+    own, Phi = pair(rng, ((19, 1, 4, 4), (1, 46, 14), 2), padding, dtype)
     Y, u0 = planted(rng, own), 0.1 * rng.standard_normal(own.code_shape).astype(dtype)
     neurons = rng.choice(Phi.shape[1], 30, replace=False)
     found = pylca.LCA(own, 0.2).simulate(Y, 200, dt=0.1, u0=u0, record="states", neurons=neurons)
@@ -132,10 +132,10 @@ def test_sleeping_neurons_are_exact(rng, dtype, padding):
     assert 0 < np.mean(codes[-1] != 0) < 0.03
     assert_close(flat(found.states), states[-1])
     assert_close(found.history["states"], states[..., neurons])
-    stopped, expected = (
-        pylca.LCA(m, 0.2).simulate(y, 5000, dt=0.1, tol=1e-3) for m, y in ((own, Y), (Phi, flat(Y)))
-    )
-    assert np.array_equal(stopped.steps, expected.steps)
+    speeds = np.abs(np.diff(states, axis=0)).max(axis=2) / 0.1 / np.abs(flat(Y) @ Phi).max(axis=1)
+    stopped = pylca.LCA(own, 0.2).simulate(Y, 200, dt=0.1, u0=u0, tol=0.02)
+    assert np.array_equal(stopped.steps, np.argmax(speeds <= 0.02, axis=0))
+    assert stopped.steps.min() > 20
 
 
 @pytest.mark.parametrize("masked", [False, True], ids=["whole", "masked"])

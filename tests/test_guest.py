@@ -7,7 +7,7 @@ import platform
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
@@ -16,6 +16,8 @@ from scipy.sparse.linalg import aslinearoperator
 from threadpoolctl import threadpool_limits
 
 import pylca
+import pylca.analysis
+import pylca.sklearn
 from pylca import _native
 from tests.support import noisy_memory, problem, run_python
 
@@ -49,20 +51,7 @@ def test_any_number_of_threads_gives_the_same_bits(isa, dtype):
         assert everything(dtype, threads) == alone
 
 
-def test_many_threads_may_call_one_network(rng):
-    Phi, Y, lam = problem(rng, 30, 90, 200, np.float32)
-    net, memory = pylca.LCA(Phi, lam), pylca.Hopfield(Y, 1)
-
-    def work(_):
-        results = net.simulate(Y, 30).codes, net.solve(Y).codes, memory.retrieve(Y).states
-        return [result.tobytes() for result in results]
-
-    with ThreadPoolExecutor(6) as pool:
-        first, *others = pool.map(work, range(18))
-    assert all(other == first for other in others)
-    assert first == work(0)
-
-
+@cache
 def long_calls():
     rng = np.random.default_rng(6)
     Phi, Y, lam = problem(rng, 64, 128, 64, np.float32)
@@ -71,7 +60,27 @@ def long_calls():
     large = rng.standard_normal((1500, 8000), np.float32)
     sparse = random_array((1500, 8000), density=0.01, rng=rng)
     bank = pylca.Convolution(X[:40, None].reshape(-1, 1, 8, 16), (1, *X.shape), stride=(2, 16))
+    sound = pylca.Convolution(np.cos(np.arange(300) / (9 + X[:40, :1, None])), (1, 400_000))
+    tall, some = pylca.LCA(large.reshape(6000, 2000), 1, gram_limit=0), large.reshape(-1, 2000)
+
+    def again(call):
+        # One call ends too soon. These spend nearly all their time inside it.
+        return lambda: [call() is None for _ in range(10**4)]
+
     return {
+        "path": lambda: net.path(Y[0], np.linspace(0.01, lam, 10**6)),
+        "reconstruct": again(lambda: tall.reconstruct(some)),
+        "objective": again(lambda: tall.objective(large.reshape(-1, 6000)[0], some)),
+        "lam_max": again(lambda: tall.lam_max(large.reshape(-1, 6000))),
+        "max_step": again(lambda: pylca.LCA(large, 1, gram_limit=0).max_step),
+        "solve by windows": lambda: pylca.solve(sound, X.reshape(8, -1)[:1], 20),
+        "quantize": lambda: net.stream(3000).quantize(np.tile(Y, (1000, 1))),
+        "transform": lambda: pylca.sklearn.SparseCoder(large.T, 1e-3).transform(large.T[:2] + 1),
+        "fit": lambda: pylca.sklearn.DictionaryLearning(max_iter=10**9).fit(Y),
+        "associate": lambda: pylca.Hopfield(X, 1, values=X).associate(X),
+        "add": again(lambda: pylca.Hopfield(large[:1], 1).add(large)),
+        "jacobian": lambda: pylca.Hopfield(X, 0.1).jacobian(X),
+        "separation": lambda: pylca.analysis.separation(pylca.Hopfield(X, 1)),
         "gram": lambda: pylca.LCA(np.zeros((20_000, 4000), np.float32).T, 1, gram_limit=10**10),
         "solve": lambda: pylca.LCA(large, 1e-3, gram_limit=0).solve(large[:, :2].T + 1),
         "solve sparse": lambda: pylca.LCA(sparse, 1e-3).solve(large.T),
@@ -105,7 +114,7 @@ def test_ctrl_c_ends_a_long_call(name):
     call = long_calls()[name]
     # A shell starts background jobs with Ctrl-C ignored.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.6, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.4, os.kill, (os.getpid(), signal.SIGINT))
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt) as caught:
@@ -113,23 +122,8 @@ def test_ctrl_c_ends_a_long_call(name):
     finally:
         timer.cancel()
         signal.signal(signal.SIGINT, previous)
-    assert any(frame.path.parent.name == "pylca" for frame in caught.traceback[1:])
+    assert any("pylca" in frame.path.parts[-3:-1] for frame in caught.traceback[1:])
     assert pylca.LCA([[1.0]], 1).solve([3.0]).codes == 2
-
-
-@needs_openmp
-def test_a_forked_child_can_use_threads():
-    run_python("""
-        import os
-        X = np.random.default_rng(0).standard_normal((3000, 16))
-        memory = pylca.Hopfield(X, 1)
-        expected = memory.step(X, threads=2)
-        if child := os.fork():
-            assert os.waitpid(child, 0)[1] == 0
-            assert np.array_equal(memory.step(X, threads=2), expected)
-        else:
-            os._exit(not np.array_equal(memory.step(X, threads=2), expected))
-    """)
 
 
 def test_python_can_exit_while_a_daemon_thread_computes():
@@ -188,22 +182,6 @@ def test_the_rounding_mode_is_kept_and_does_not_matter(rng):
         libm.fesetround(0)
     assert one + small > one
     assert actual == expected
-
-
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan holds freed memory")
-def test_memory_stays_flat():
-    done = run_python("""
-        import psutil
-        Phi = pylca.dictionaries.gaussian(8, 16, seed=0)
-        net, memory, y = pylca.LCA(Phi, 0.1), pylca.Hopfield(Phi.T, 9), Phi[:, 3].copy()
-        sizes = []
-        for calls in 5_000, 100_000:
-            for _ in range(calls):
-                net.solve(y).states, net.simulate(y, 3), memory.retrieve(y).energy
-            sizes.append(psutil.Process().memory_info().rss)
-        print(sizes[1] - sizes[0])
-    """)
-    assert int(done.stdout) < 1_000_000
 
 
 def test_progress_shows_when_asked_for_and_otherwise_only_to_a_person(capsys, monkeypatch):

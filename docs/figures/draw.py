@@ -4,5 +4,6 @@ import runpy
 from pathlib import Path
 
 folder = Path(__file__).parent
-for example in sorted((folder.parents[1] / "examples").glob("*.py")):
-    runpy.run_path(str(example))["main"]().savefig(folder / f"{example.stem}.png", dpi=90)
+for figure in sorted(folder.glob("*.png")):
+    example = folder.parents[1] / "examples" / f"{figure.stem}.py"
+    runpy.run_path(str(example))["main"]().savefig(figure, dpi=90)

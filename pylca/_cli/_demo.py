@@ -87,7 +87,7 @@ def _figure(panels: dict[str, Array], coded: Denoised) -> Figure:
         axes.set_title(title)
         axes.set_axis_off()
     net, patch = coded.net, coded.busiest
-    run = net.simulate(patch, 600, record=("states", "residual"))
+    run = net.simulate(patch, 12_000, record=("states", "residual"), every=20)
     path = net.path(patch, np.geomspace(max(net.lam_max(patch), 2 * net.lam), net.lam, 60))
     plot.dictionary(net, ax=plots[0]).set_title("The dictionary")
     plot.trajectories(run, ax=plots[1]).set_title("The neurons of one patch")

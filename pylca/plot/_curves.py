@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from pylca._arrays import Array
 from pylca._hopfield_results import Retrieval
@@ -90,6 +90,12 @@ def path(result: Path, *, top: int = 10, ax: Axes | None = None) -> Axes:
     ax.set(xscale="log" if lams.min() > 0 else "linear", xlabel="λ", ylabel="codes")
     _highlighted(ax, lams[order], curves, np.abs(curves).max(axis=0), top)
     ax.xaxis.set_inverted(True)
+    if lams.max() > 3 * lams.min() > 0:  # matplotlib's labels between the decades would collide
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 3) if lams.max() < 100 * lams.min() else (1,))
+        )
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
     return ax
 
 

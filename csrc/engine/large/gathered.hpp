@@ -99,6 +99,8 @@ class Gathered final : public Dictionary<T> {
     if (lazy) {
       view.gram_known = known_.reserve(count);
       std::fill_n(view.gram_known, count, false);
+      // The spare lanes of an active set read the first row, and multiply it by 0.
+      std::fill_n(gram[0], padded(count), T(0));
       view.downdate = downdate();
     } else {
       compute_gram(job, kernels_, view_.atoms, gram);
