@@ -146,6 +146,11 @@ class Synthesiser {
     }
   }
 
+  // Only for atoms that have data.
+  void operator()(Rows<const T> codes, Rows<T> out) const {
+    combiner_(dictionary_.atoms, codes, out);
+  }
+
  private:
   bool in_float64() const { return !dictionary_.atoms.data && !dictionary_.convolved.convolution; }
 

@@ -46,6 +46,9 @@ class Simulator {
   }
 
  private:
+  // Increments start near 1, so this is met long before they overflow.
+  static constexpr T kExploded = T(0x1p60);
+
   void start() {
     if (const Index steps = Trajectory<T>::falling_steps(task_)) {
       double fall = 1, ratio = 1;
@@ -69,8 +72,9 @@ class Simulator {
     for (bool together = true; !pacer_.stopped();) {
       // From this many active neurons, k·N for Gram rows is more than k·M + N·M through Φ.
       const Index saved = kStreamingCost * max<Index>(atoms_.count - atoms_.length, 1);
-      const Index crowded = together ? min(atoms_.count * atoms_.length / saved, atoms_.length)
-                                     : kStreamingCost * atoms_.count * atoms_.length / saved;
+      const Index crowded = together && is_tiny() ? -1
+                            : together ? min(atoms_.count * atoms_.length / saved, atoms_.length)
+                                       : kStreamingCost * atoms_.count * atoms_.length / saved;
       Index waiting[kPanel<T>], count = 0;
       for (Index row = 0; row < task_.signals.count; ++row) {
         if (task_.dictionary.gram.count) {
@@ -83,11 +87,16 @@ class Simulator {
       if (count == 0) return;
       if (together && 2 * count <= kPanel<T>) {
         together = false;
-      } else {
+      } else if (!run_densely(waiting, count)) {
         step_together(waiting, count);
       }
     }
   }
+
+  // A step of so few neurons is all overhead, which a panel of signals shares.
+  bool is_tiny() const { return atoms_.count <= 3 * kLanes<T> && can_run_densely(); }
+
+  bool can_run_densely() const { return stepper_.soft && atoms_.data && task_.tol < 0; }
 
   void advance_alone(Index row, Index crowded) {
     Trajectory<T>& run = runs_[row];
@@ -153,8 +162,51 @@ class Simulator {
       const Neurons<T>& neurons = runs_[rows[i]].neurons;
       inhibitions[i] = {neurons.active, neurons.inhibition, neurons.active_count};
     }
+    combine_(inhibitions, residuals_.slice(0, count));
+    pull_on(rows, count);
+    for (Index i = 0; i < count; ++i) step(rows[i], wiring(runs_[rows[i]]).driven_by(pulls_[i]));
+  }
+
+  // Where most neurons are active, listing them costs more than it saves. Takes a few steps without
+  // lists, up to the next state that is recorded or is the last. False if that does not suit.
+  bool run_densely(const Index* rows, Index count) {
+    if (!can_run_densely() || 2 * count <= kPanel<T>) return false;
+    Index steps = is_tiny() ? 256 : 16, active = 0;
+    for (Index i = 0; i < count; ++i) {
+      const Trajectory<T>& run = runs_[rows[i]];
+      if (run.step < Trajectory<T>::falling_steps(task_)) return false;
+      const Index next =
+          task_.history.frames ? round_up(run.step, task_.history.every) : task_.steps;
+      steps = min(steps, min(next, task_.steps) - run.step), active += run.neurons.active_count;
+    }
+    const bool crowded =
+        2 * active * (atoms_.length + 32) > kPanel<T> * atoms_.count * atoms_.length;
+    if (steps < 2 || !(crowded || is_tiny())) return false;
+    // Each row's inhibitions take the place of its pull.
+    for (Index i = 0; i < count; ++i) {
+      for (Index n = 0; n < atoms_.count; n += kLanes<T>)
+        store(pulls_[i] + n, -stepper_.coupling * runs_[rows[i]].neurons.codes(n));
+    }
+    Vec<T> largest{};
+    for (; steps > 0 && max_lanes(largest) < kExploded && !pacer_.stopped(); --steps) {
+      combine_(pulls_.slice(0, count).view(), residuals_.slice(0, count));
+      pull_on(rows, count);
+      for (Index i = 0; i < count; ++i) {
+        Trajectory<T>& run = runs_[rows[i]];
+        largest = max(largest,
+                      stepper_.step_all(run.neurons, wiring(run).driven_by(pulls_[i]), pulls_[i]));
+        ++run.step;
+      }
+      pacer_.advance(count);
+    }
+    for (Index i = 0; i < count; ++i)
+      stepper_.activate(runs_[rows[i]].neurons, wiring(runs_[rows[i]]));
+    return max_lanes(largest) < kExploded;
+  }
+
+  // From the inhibitions, combined in `residuals_`, to the pulls.
+  void pull_on(const Index* rows, Index count) {
     const Rows<T> residuals = residuals_.slice(0, count);
-    combine_(inhibitions, residuals);
     for (Index i = 0; i < count; ++i) {
       const T* signal = runs_[rows[i]].signal;
       for (Index k = 0; k < atoms_.length; k += kLanes<T>) {
@@ -163,7 +215,6 @@ class Simulator {
       apply_mask(residuals[i], task_.mask[rows[i]], atoms_.length);
     }
     input_.scan(residuals.view(), pulls_.slice(0, count));
-    for (Index i = 0; i < count; ++i) step(rows[i], wiring(runs_[rows[i]]).driven_by(pulls_[i]));
     pacer_.spend(count * (atoms_.count + 16) * (task_.dictionary.depth + 16));
   }
 
@@ -178,8 +229,7 @@ class Simulator {
     if (falling) run.lower_lam(task_, ratios_);
     const T increment = stepper_.step(run.neurons, kept ? next_ : run.neurons, wiring,
                                       run.step % 2 ? Order::backwards : Order::forwards);
-    // Increments start near 1, so this is met long before they overflow.
-    const bool exploded = !(increment < T(0x1p60)) || stepper_.failure().happened;
+    const bool exploded = !(increment < kExploded) || stepper_.failure().happened;
     if (kept || exploded) {
       const double residual = increment > 0 ? increment / run.peak : 0;
       run.finished = run.step == task_.steps || exploded || (!falling && residual <= task_.tol);

@@ -37,6 +37,22 @@ class Stepper {
     advance<true>(neurons, neurons, wiring, Order::backwards, span);
   }
 
+  // A step of the soft threshold in place, whose inhibition is part of `pull`. It writes the next
+  // inhibition of every neuron, and leaves the active list stale. Returns the largest increments.
+  PYLCA_INLINE Vec<T> step_all(const Neurons<T> neurons, const Wiring<T> wiring,
+                               T* inhibitions) const {
+    const DeadZone<T> zone = dead_zone;
+    const T leak_rate = rate, scale = -coupling;
+    Vec<T> largest{};
+    for (Index n = 0; n < wiring.count; n += kLanes<T>) {
+      const Vec<T> increment = load(wiring.drive + n) - leak_rate * load(neurons.leak + n);
+      largest = max(largest, abs(increment));
+      add(neurons, neurons, n, increment, zone, wiring.threshold);
+      store(inhibitions + n, scale * neurons.codes(n));
+    }
+    return largest;
+  }
+
   // Brings the leaks and the active list up to date with the states.
   void activate(Neurons<T>& neurons, const Wiring<T>& wiring) {
     const Wiring<T> alone = wiring.driven_by(wiring.drive);
@@ -45,6 +61,18 @@ class Stepper {
   }
 
  private:
+  // Moves one vector of states. Returns which are outside the dead zone.
+  PYLCA_INLINE static auto add(const Neurons<T>& from, const Neurons<T>& to, Index n,
+                               Vec<T> increment, DeadZone<T> zone, const T* threshold) {
+    const Vec<T> old = load(from.state + n), carried = increment + load(from.low + n);
+    const Vec<T> state = old + carried;
+    const Vec<T> leak = zone.nearest(state, load(threshold + n));
+    store(to.state + n, state);
+    store(to.low + n, carried - (state - old));
+    store(to.leak + n, leak);
+    return state != leak;
+  }
+
   template <bool Soft>
   PYLCA_HOT T advance(const Neurons<T>& in, Neurons<T>& out, const Wiring<T>& wiring, Order order,
                       T span) {
@@ -62,14 +90,9 @@ class Stepper {
         [=](Index n) { return load(drive + n) - leak_rate * load(from.leak + n); },
         [=, &largest](Index n, Vec<T> increment) {
           largest = max(largest, abs(increment));
-          const Vec<T> old = load(from.state + n), carried = span * increment + load(from.low + n);
-          const Vec<T> state = old + carried;
-          const Vec<T> leak = zone.nearest(state, load(threshold + n));
-          store(to.state + n, state);
-          store(to.low + n, carried - (state - old));
-          store(to.leak + n, leak);
+          const auto outside = add(from, to, n, span * increment, zone, threshold);
           if constexpr (!Soft) store(to.output + n, Vec<T>{});
-          marks.set_vector(n, true_lanes(state != leak));
+          marks.set_vector(n, true_lanes(outside));
         },
         order);
 

@@ -90,12 +90,29 @@ class Combiner {
     }
   }
 
+  // The same for dense weights, which are padded.
+  void operator()(Rows<const T> stored, Rows<const T> weights, Rows<T> out) const {
+    by_blocks(stored, out,
+              [&](Index first, Index count) { pack(weights.columns(first, count), weights_); });
+  }
+
  private:
-  void tiled(Rows<const T> stored, const SparseVector<T>* weights, Rows<T> out) const {
-    Index next[kPanel<T>] = {};
+  // write(first, count) puts the weights of those rows in the panel.
+  template <class Write>
+  void by_blocks(Rows<const T> stored, Rows<T> out, Write write) const {
     clear(sums_, out.length * kPanel<T>);
     for (Index first = 0; first < stored.count; first += kBlockRows) {
-      clear(weights_, kBlockRows * kPanel<T>);
+      const Index count = min(kBlockRows, stored.count - first);
+      write(first, count);
+      combine_panel(stored.slice(first, count), weights_, sums_);
+    }
+    unpack(sums_, out);
+  }
+
+  void tiled(Rows<const T> stored, const SparseVector<T>* weights, Rows<T> out) const {
+    Index next[kPanel<T>] = {};
+    by_blocks(stored, out, [&](Index first, Index count) {
+      clear(weights_, count * kPanel<T>);
       for (Index i = 0; i < out.count; ++i) {
         const SparseVector<T> vector = weights[i];
         Index entry = next[i];
@@ -104,9 +121,7 @@ class Combiner {
         }
         next[i] = entry;
       }
-      combine_panel(stored.slice(first, min(kBlockRows, stored.count - first)), weights_, sums_);
-    }
-    unpack(sums_, out);
+    });
   }
 
   T* weights_;

@@ -46,11 +46,11 @@ PYLCA_INLINE void sweep(RowAt row, const Sum* weight, Index count, Index length,
 // out −= Σ weight[i] · row(i), with `out` padded.
 template <class Sum, class RowAt>
 PYLCA_HOT void subtract_rows(RowAt row, const Sum* weight, Index count, Index length, Sum* out) {
-  // Few enough rows at a time for the prefetcher to follow each of them.
-  constexpr Index kRows = 32;
-  for (Index first = 0; first < count; first += kRows) {
-    sweep([=](Index i) { return row(first + i); }, weight + first, min(kRows, count - first),
-          length, [](Index) { return Vec<Sum>{}; },
+  // Few enough rows at a time for the prefetcher to follow each. Long ones come from main memory.
+  const Index rows = !kFirmware && length > 512 ? 8 : 32;
+  for (Index first = 0; first < count; first += rows) {
+    sweep([=](Index i) { return row(first + i); }, weight + first, min(rows, count - first), length,
+          [](Index) { return Vec<Sum>{}; },
           [=](Index n, Vec<Sum> sum) { store(out + n, load(out + n) - sum); });
   }
 }
