@@ -47,7 +47,7 @@ def _lasso(problem: workloads.Lasso, rate: float, large: bool) -> Contest:
         "scikit-learn": lambda n: estimator(
             sklearn.linear_model.Lasso, n, tol=tol / 100, precompute=not large, copy_X=False
         ),
-        "SPAMS": lambda n: spams.lasso(Y.T, D=Phi, lambda1=lam, mode=2, max_length_path=n).T,
+        "SPAMS": lambda n: spams.lasso(Y.T, D=Phi, lambda1=lam, mode=2, L=n).T,
     }
     if large:
         contenders["celer"] = lambda n: estimator(celer.Lasso, n, tol=tol / 100)

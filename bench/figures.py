@@ -10,7 +10,7 @@ from bench.races import OURS, Race
 
 
 def convergence(contests: dict[str, Any]) -> Figure:
-    figure = Figure(figsize=(3.6 * len(contests), 6.6), layout="constrained")
+    figure = Figure(figsize=(3.6 * len(contests), 7.2), layout="constrained")
     columns = figure.subplots(2, len(contests), sharey="col", squeeze=False).T
     for (name, contest), (upper, lower) in zip(contests.items(), columns, strict=True):
         for place, (contender, curve) in enumerate(contest["curves"].items()):
@@ -22,7 +22,9 @@ def convergence(contests: dict[str, Any]) -> Figure:
             upper.plot([], [], " ", label=f"{package} missing")
         upper.set(title=name, xlabel="iterations allowed", ylabel=contest["measure"])
         lower.set(xlabel="seconds", ylabel=contest["measure"])
-        upper.legend(fontsize=7, loc="lower left")
+        upper.legend(
+            fontsize=7, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.2), frameon=False
+        )
     return figure
 
 
@@ -67,4 +69,6 @@ def save(results: dict[str, Any], folder: Path) -> None:
         "scaling": scaling(results["scaling"]),
         "machine": machine(races, results["limits"]),
     }.items():
+        for axes in figure.axes:
+            axes.xaxis.set_minor_formatter("")  # on a short logarithmic axis these collide
         figure.savefig(folder / f"{name}.png", dpi=90)

@@ -10,19 +10,8 @@ from bench import peers, workloads
 from bench.accuracy import relative_error
 from bench.conftest import Bench
 from bench.races import OURS
-from pylca._arrays import FLOAT32, Array
-
-
-def reference_weights(scores: Array, alpha: float) -> Array:
-    """By bisection on the threshold."""
-    scores = (alpha - 1) * scores
-    high = scores.max(axis=1, keepdims=True)
-    for width in 0.5 ** np.arange(1, 56):
-        mass = (np.maximum(scores - (high - width), 0) ** (1 / (alpha - 1))).sum(1, keepdims=True)
-        high = np.where(mass < 1, high - width, high)
-    weights: Array = np.maximum(scores - high, 0) ** (1 / (alpha - 1))
-    return weights
-
+from pylca._arrays import FLOAT32
+from tests import reference
 
 STEPS = {"NumPy": peers.numpy_step, "PyTorch": peers.torch_step}
 
@@ -70,7 +59,7 @@ def test_sparse_step(bench: Bench, shape: tuple[int, int], alpha: float, contend
         call: Any = lambda: memory.step(Q)
     else:
         call = peers.entmax_step(X, Q, 32, alpha, int(contender.split()[-1]))
-    exact = reference_weights(32 * Q[:32].astype(float) @ X.T, alpha) @ X
+    exact = reference.hopfield_step(X, Q[:32], 32, alpha=alpha)
     accuracy = ("error", lambda states: relative_error(states[:32], exact))
     race = f"step, α = {alpha}, {len(Q)} queries, memory {shape}"
     error = bench.time(race, contender, call, per=(1, "call"), target=10, accuracy=accuracy)

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import DTypeLike, NDArray
 
 from pylca import _native
@@ -21,8 +22,7 @@ FLOAT64: DType = np.dtype(np.float64)
 
 def is_sparse(value: Any) -> bool:
     # Whoever has a sparse matrix has loaded the module.
-    module = sys.modules.get("scipy.sparse")
-    return module is not None and module.issparse(value)
+    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(value)
 
 
 def real_array(value: Any, name: str) -> Array:

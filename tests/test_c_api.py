@@ -3,6 +3,7 @@
 import itertools
 import os
 import platform
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pylca
 from pylca import _native
 from tests import reference
 from tests.support import drifting, needs, noisy_memory, run_program
+from tests.test_docs import ROOT, blocks
 from tests.test_stream import euler_frames
 
 SOURCES = Path(__file__).parent / "c"
@@ -133,6 +135,17 @@ def test_on_this_processor(programs):
     widest = [name for name, ok in _native.instruction_sets().items() if ok][-1]
     for program in programs:
         assert run_program(program) == f"0 failures on {widest}\n"
+
+
+def test_the_manuals_program(programs, tmp_path):
+    page = ROOT / "docs" / "embedded.md"
+    shutil.copytree(Path(pylca.get_include(), "csrc"), tmp_path / "csrc")
+    (tmp_path / "csrc" / "build").symlink_to(programs[0].parent)  # so make has nothing left to do
+    (tmp_path / "program.c").write_text(*blocks(page, "c"))
+    run_program("sh", "-ec", *blocks(page, "sh"), cwd=tmp_path)
+    assert (
+        run_program(tmp_path / "a.out", input="0.6 0.8 2 0") == "0.00 0.00 0.90\n1.90 0.00 0.00\n"
+    )
 
 
 @needs("qemu-x86_64")

@@ -1,4 +1,5 @@
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -105,6 +106,20 @@ def test_export(capsys, model):
     run(command + " --overwrite")
     if "cold" in model:
         subprocess.run(["make", "-C", "firmware", "check"], check=True, capture_output=True)
+
+
+def test_ctrl_c_leaves_no_file(folder, capsys):
+    np.save("y.npy", [[1.0], [-1.0]])
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    try:
+        with pytest.raises(SystemExit, match="130"):
+            run(f"{RETRIEVE} --beta 1 --tol 0 --max-iter {10**12}")
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, previous)
+    assert capsys.readouterr().err == "pylca: interrupted\n"
+    assert len(list(folder.iterdir())) == 2
 
 
 def test_info(capsys):

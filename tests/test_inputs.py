@@ -226,3 +226,24 @@ def test_dense_results_beyond_memory_point_to_the_sparse_one(monkeypatch):
         with pytest.raises(MemoryError, match=r"0\.1 GB.*use \.sparse"):
             getattr(solution, name)
     assert solution.sparse.nnz == 10_000
+
+
+def test_large_arrays_in_column_order(rng, isa, dtype):
+    for shape in (3, 9001), (700, 301), (20_001, 2):
+        Y = rng.standard_normal(shape).astype(dtype)
+        assert np.array_equal(pylca.Hopfield(np.asfortranarray(Y), 1).patterns, Y)
+
+
+@pytest.mark.parametrize(
+    ("indices", "data", "message"),
+    [
+        ([0, 3], [1, 1], "not a valid"),
+        ([-1, 0], [1, 1], "not a valid"),
+        ([0, 1], [1, np.inf], "inf"),
+    ],
+)
+def test_csr_arrays_that_were_spoilt_are_refused(indices, data, message):
+    codes = scipy.sparse.csr_array([[1.0, 1, 0]])
+    codes.indices[:], codes.data[:] = indices, data
+    with pytest.raises(ValueError, match=message):
+        pylca.LCA(np.eye(3), 1).reconstruct(codes)

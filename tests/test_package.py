@@ -36,3 +36,12 @@ def test_an_unbuilt_checkout_says_what_to_do(tmp_path):
     # Without site packages, as an editable install would lend its own extension.
     done = run_python("", check=False, flags=["-S"], preamble="import pylca", cwd=tmp_path)
     assert "pip install -e ." in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("extra", "module"),
+    [("dask", "distributed"), ("jit", "numba"), ("plot", "matplotlib"), ("sklearn", "sklearn")],
+)
+def test_a_missing_extra_is_named(extra, module):
+    done = run_python(f"import sys; sys.modules['{module}'] = None; pylca.{extra}", check=False)
+    assert f"pylca's '{extra}' extra installs it" in done.stderr

@@ -204,3 +204,16 @@ def test_states_beyond_the_dtype_are_refused(rng):
     Phi, Y, _ = problem(rng, 20, 50, 3, np.float32)
     with pytest.raises(ValueError, match="too large for float32"):
         pylca.LCA(Phi, 1e60).simulate(np.sign(Y) * np.float32(3e38), 100)
+
+
+@pytest.mark.parametrize(("length", "atoms", "lam"), [(5, 9, 0.5), (30, 70, 0.01)])
+def test_crowds_that_step_without_lists(rng, isa, dtype, nonneg, length, atoms, lam):
+    Phi, Y, _ = problem(rng, length, atoms, 77, dtype)
+    net = pylca.LCA(Phi, lam, nonneg=nonneg)
+    states, codes = reference.euler(Phi, Y, lam, 50, 0.1, nonneg=nonneg, lam_start=2 * lam)
+    sim = net.simulate(Y, 50, dt=0.1, lam_start=2 * lam, record=("states", "codes"), every=7)
+    assert_close(sim.history["states"], states[::7])
+    assert_close(sim.history["codes"], codes[::7], 300)
+    assert_close(sim.codes, codes[-1], 300)
+    with pytest.raises(ValueError, match="dt"):
+        net.simulate(Y, 5000, dt=2.5)

@@ -14,9 +14,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
             arguments.run(arguments)
-    except ModuleNotFoundError as error:
-        _exit(1, f"the demo needs {error.name}, which the 'plot' extra installs")
-    except (OSError, ValueError, TypeError, MemoryError) as error:
+    except (ImportError, OSError, ValueError, TypeError, MemoryError) as error:
         _exit(1, str(error) or "out of memory")
     except KeyboardInterrupt:
         _exit(130, "interrupted")

@@ -11,6 +11,7 @@ from pylca._arrays import Array
 from pylca._cli._files import read, writing
 from pylca._convolution import Convolution
 from pylca._export import export_c
+from pylca._extras import require
 from pylca._hopfield import Hopfield
 from pylca._lca import LCA
 from pylca._one_shot import solve
@@ -72,6 +73,7 @@ def demo(given: Namespace) -> None:
 
     It codes every patch sparsely, stores the tiles in a Hopfield memory, and saves a figure.
     """
+    require("matplotlib", "plot")
     from pylca._cli import _demo
 
     suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))

@@ -1,10 +1,8 @@
 """Dask: many rows spread over workers, or one dictionary or memory sharded across them."""
 
-try:
-    import distributed as _distributed  # noqa: F401
-except ModuleNotFoundError as error:
-    error.msg += "; pylca.dask needs it, and pylca's 'dask' extra installs it"
-    raise
+from pylca._extras import require as _require
+
+_require("distributed", "dask")
 
 from pylca.dask._lazy import Lazy
 from pylca.dask._pattern_shards import ShardedHopfield

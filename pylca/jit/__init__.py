@@ -1,10 +1,8 @@
 """Numba: a user's own activation in the C++ engine, and kernels for users' own compiled loops."""
 
-try:
-    import numba as _numba  # noqa: F401
-except ModuleNotFoundError as error:
-    error.msg += "; pylca.jit needs it, and pylca's 'jit' extra installs it"
-    raise
+from pylca._extras import require as _require
+
+_require("numba", "jit")
 
 from pylca.jit._activation import activation
 from pylca.jit._hopfield import hopfield_step

@@ -3,6 +3,10 @@
 Each function draws on `ax`, by default pyplot's current Axes, and returns it.
 """
 
+from pylca._extras import require as _require
+
+_require("matplotlib", "plot")
+
 from pylca.plot._curves import convergence, path, trajectories
 from pylca.plot._landscape import landscape
 from pylca.plot._mosaic import dictionary

@@ -90,7 +90,7 @@ class Windows {
   void solve_cell(Worker& worker, Gathered<T>& window, Range cell, std::vector<char>& moved) {
     for (Index first = cell.first, last; first < cell.last; first = last) {
       for (last = first + 1; last < cell.last && overlaps_previous(last);) ++last;
-      const bool due = std::count(&stale_[first], &stale_[first] + last - first, 1);
+      const bool due = std::count(stale_.begin() + first, stale_.begin() + last, 1);
       if (due && last - first <= 1024 && solve_run(worker, window, {first, last}))
         moved[first] = moved[last - 1] = 1;
     }

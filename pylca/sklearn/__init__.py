@@ -1,0 +1,13 @@
+"""scikit-learn transformers. It needs scikit-learn, which the `sklearn` extra installs.
+
+As there, atoms are the rows of `components_`, which is Φᵀ, and `lam` is its `alpha`.
+"""
+
+from pylca._extras import require as _require
+
+_require("sklearn", "sklearn")
+
+from pylca.sklearn._coder import SparseCoder
+from pylca.sklearn._learning import DictionaryLearning
+
+__all__ = ["DictionaryLearning", "SparseCoder"]

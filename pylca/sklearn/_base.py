@@ -1,0 +1,84 @@
+"""What both estimators do with their atoms."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pylca._arrays import Array
+from pylca._lca import SOFT
+from pylca._lca_results import Solution
+from pylca._one_shot import solve
+from pylca._scalars import flag
+
+FLOATS = [np.float64, np.float32]
+
+
+class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    components_: Array
+
+    def transform(self, X: ArrayLike) -> Any:
+        """The codes, (n_samples, n_components), in the dtype of X."""
+        solution = self._solve(X)
+        if flag(self.sparse_output, "sparse_output"):
+            return solution.sparse
+        # Nothing else holds the solution, so its array may be written to.
+        return solution._dense_codes
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The samples that dense or sparse codes stand for, (n_samples, n_features)."""
+        atoms, codes = self._atoms(), check_array(X, accept_sparse="csr", dtype=FLOATS)
+        if codes.shape[1] != len(atoms):
+            raise ValueError(f"X has {codes.shape[1]} columns, but there are {len(atoms)} atoms")
+        samples: Array = codes @ atoms.astype(codes.dtype, copy=False)
+        return samples
+
+    def score(self, X: ArrayLike, y: None = None) -> float:
+        """Minus the mean objective. It ranks dictionaries at one `lam`, and not values of `lam`."""
+        return -float(self._solve(X).objective.mean())
+
+    def _atoms(self) -> Array:
+        check_is_fitted(self, "components_")
+        return self.components_
+
+    def _activation(self) -> Any:
+        return SOFT if self.activation is None else self.activation
+
+    def _coding_lam(self) -> Any:
+        return self.lam
+
+    def _solve(self, X: ArrayLike) -> Solution:
+        atoms, samples = self._atoms(), validate_data(self, X, reset=False, dtype=FLOATS)
+        check_features(atoms, samples, "the dictionary")
+        return solve(
+            atoms.T,
+            samples,
+            self._coding_lam(),
+            self._activation(),
+            nonneg=self.nonneg,
+            dtype=samples.dtype,
+            tol=self.transform_tol,
+            max_iter=self.transform_max_iter,
+            threads=self.threads,
+            progress=False,
+        )
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self._atoms())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def check_features(atoms: Array, samples: Array, name: str) -> None:
+    if atoms.shape[1] != samples.shape[1]:
+        hint = "; here atoms are rows, so pass Phi.T" * (len(atoms) == samples.shape[1])
+        raise ValueError(
+            f"X has {samples.shape[1]} features, but {name} has {atoms.shape[1]}{hint}"
+        )

@@ -1,0 +1,73 @@
+"""The estimator with a fixed dictionary."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import validate_data
+
+from pylca._activation import Activation
+from pylca._arrays import Array, matrix
+from pylca._penalty import Penalty
+from pylca._scalars import flag
+from pylca.sklearn._base import FLOATS, Coder, check_features
+
+
+class SparseCoder(Coder):
+    """Codes samples on a fixed dictionary: `LCA.solve` as a transformer.
+
+    Parameters
+    ----------
+    dictionary : array_like, (n_components, n_features), optional
+        With one, `fit` may be left out. By default the atoms are the samples that `fit` is given.
+    lam, activation, nonneg
+        As for `LCA`; by default the lasso.
+    transform_tol, transform_max_iter, threads
+        `tol`, `max_iter` and `threads` of `LCA.solve`.
+    sparse_output : bool
+        Whether `transform` returns a CSR array.
+
+    Attributes
+    ----------
+    components_, n_components_, n_features_in_, feature_names_in_
+    """
+
+    def __init__(
+        self,
+        dictionary: ArrayLike | None = None,
+        lam: ArrayLike = 1.0,
+        *,
+        activation: Activation | None = None,
+        nonneg: bool = False,
+        transform_tol: float | None = None,
+        transform_max_iter: int | None = None,
+        sparse_output: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        self.dictionary, self.lam, self.activation, self.nonneg = (
+            dictionary,
+            lam,
+            activation,
+            nonneg,
+        )
+        self.transform_tol, self.transform_max_iter = transform_tol, transform_max_iter
+        self.sparse_output, self.threads = sparse_output, threads
+
+    def fit(self, X: ArrayLike, y: None = None) -> "SparseCoder":
+        samples = validate_data(self, X, dtype=FLOATS)
+        atoms = samples.copy() if self.dictionary is None else self._atoms()
+        check_features(atoms, samples, "the dictionary")
+        Penalty(
+            self._activation(), self.lam, len(atoms), flag(self.nonneg, "nonneg")
+        )  # checks them
+        self.components_, self.n_components_ = atoms, len(atoms)
+        return self
+
+    def _atoms(self) -> Array:
+        if self.dictionary is None:
+            return super()._atoms()
+        return matrix(self.dictionary, "dictionary", "(n_components, n_features)")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = self.dictionary is None
+        return tags

@@ -1,0 +1,117 @@
+"""The estimator that learns its dictionary."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import validate_data
+
+from pylca._activation import Activation
+from pylca._arrays import Array
+from pylca._learn._batches import Batches
+from pylca._learn._learner import Coding, Learner
+from pylca._learn._training import train
+from pylca._scalars import count
+from pylca.sklearn._base import FLOATS, Coder, check_features
+
+
+class DictionaryLearning(Coder):
+    """Learns unit atoms online, as `learn_dictionary` does, and codes samples on them.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        By default as many as `dict_init` has, or as there are features.
+    lam, activation, nonneg, batch_size, threads
+        As for `learn_dictionary`.
+    max_iter : int, optional
+        The mini-batches that `fit` takes: `steps` of `learn_dictionary`.
+    dict_init : array_like, (n_components, n_features), optional
+    callback : callable, optional
+        Gets the number of steps so far and a copy of the components. Returning True stops.
+    transform_lam : float, optional
+        Replaces `lam` in `transform`.
+    transform_tol, transform_max_iter, sparse_output
+        As for `SparseCoder`.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    components_, n_components_, n_features_in_, feature_names_in_
+    n_iter_ : int
+        The mini-batches so far.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        lam: float = 1.0,
+        *,
+        activation: Activation | None = None,
+        nonneg: bool = False,
+        max_iter: int | None = None,
+        batch_size: int | None = None,
+        dict_init: ArrayLike | None = None,
+        callback: Callable[[int, Array], Any] | None = None,
+        transform_lam: float | None = None,
+        transform_tol: float | None = None,
+        transform_max_iter: int | None = None,
+        sparse_output: bool = False,
+        random_state: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        self.n_components, self.lam = n_components, lam
+        self.activation, self.nonneg = activation, nonneg
+        self.max_iter, self.batch_size = max_iter, batch_size
+        self.dict_init, self.callback, self.transform_lam = dict_init, callback, transform_lam
+        self.transform_tol, self.transform_max_iter = transform_tol, transform_max_iter
+        self.sparse_output, self.random_state, self.threads = sparse_output, random_state, threads
+
+    def fit(self, X: ArrayLike, y: None = None) -> "DictionaryLearning":
+        """Learn afresh. After Ctrl-C, `components_` holds the latest dictionary."""
+        samples = validate_data(self, X, dtype=FLOATS)
+        steps = None if self.max_iter is None else count(self.max_iter, "max_iter")
+        self._train(self._start(samples, samples), steps)
+        self._learner.require_firing(self.lam)
+        return self
+
+    def partial_fit(self, X: ArrayLike, y: None = None) -> "DictionaryLearning":
+        """Go on learning, with one pass over these samples."""
+        first = not hasattr(self, "_learner")
+        samples = validate_data(self, X, reset=first, dtype=FLOATS)
+        if first:
+            batches = self._start(samples, iter([samples]))
+        else:
+            batches = Batches(iter([samples]), None, 1, self.batch_size, self._learner.rng)
+        self._train(batches, None)
+        return self
+
+    def _start(self, samples: Array, source: Any) -> Batches:
+        init, atoms = None, samples.shape[1]
+        if self.dict_init is not None:
+            init = check_array(self.dict_init, input_name="dict_init")
+            check_features(init, samples, "dict_init")
+            atoms = len(init)
+        wanted = atoms if self.n_components is None else count(self.n_components, "n_components")
+        if init is not None and wanted != atoms:
+            raise ValueError(f"dict_init has {atoms} atoms, but n_components is {wanted}")
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        batches = Batches(source, None, 1, self.batch_size, rng)
+        self._learner = Learner(batches, wanted, None if init is None else init.T, None, rng)
+        return batches
+
+    def _train(self, batches: Batches, steps: int | None) -> None:
+        learner, callback = self._learner, self.callback
+        by_rows = (lambda step, Phi: callback(step, Phi.T)) if callable(callback) else callback
+        coding = Coding(self.lam, self._activation(), self.nonneg, self.threads)
+        try:
+            train(learner, batches, coding, steps, by_rows, False)
+        finally:
+            if learner.steps:
+                self.components_, self.n_iter_ = learner.dictionary().T.copy(), learner.steps
+                self.n_components_ = learner.atoms
+
+    def _coding_lam(self) -> Any:
+        return self.lam if self.transform_lam is None else self.transform_lam
