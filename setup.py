@@ -2,7 +2,7 @@
 
 Environment:
     PYLCA_OPENMP=0          build without threads (the default on macOS, whose Clang has no OpenMP)
-    PYLCA_EMULATE_AVX512=1  add the AVX-512 vector width, compiled for AVX2, to test its lane logic
+    PYLCA_EMULATE_AVX512=1  compile the AVX-512 vector width for AVX2, to test its lane logic
     PYLCA_OPTIMIZE=-O1      replace -O3, which is slow to compile under the sanitizers
 """
 
@@ -41,6 +41,7 @@ INSTRUCTION_SETS: dict[str, tuple[int, list[str]]] = {"baseline": (16, [])}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS |= {"avx2": (32, AVX2), "avx512": (64, AVX512)}
     if EMULATE_AVX512:
+        del INSTRUCTION_SETS["avx512"]
         INSTRUCTION_SETS["avx512_on_avx2"] = (64, [*AVX2, "-Wno-psabi"])
 
 

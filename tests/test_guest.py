@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import gc
 import os
 import platform
 import signal
@@ -115,12 +116,15 @@ def test_ctrl_c_ends_a_long_call(name):
     # A shell starts background jobs with Ctrl-C ignored.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.4, os.kill, (os.getpid(), signal.SIGINT))
+    # A finalizer of some earlier test's garbage would swallow the exception.
+    gc.disable()
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt) as caught:
             call()
     finally:
         timer.cancel()
+        gc.enable()
         signal.signal(signal.SIGINT, previous)
     assert any("pylca" in frame.path.parts[-3:-1] for frame in caught.traceback[1:])
     assert pylca.LCA([[1.0]], 1).solve([3.0]).codes == 2

@@ -27,6 +27,8 @@ const std::vector<InstructionSet>& instruction_sets() {
 #endif
 #if defined(__x86_64__)
       {"avx2", cpu_has_avx2(), &avx2::kKernels},
+#endif
+#if defined(__x86_64__) && !defined(PYLCA_EMULATE_AVX512)
       {"avx512", cpu_has_avx512(), &avx512::kKernels},
 #endif
   };
