@@ -41,7 +41,8 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         return -float(self._solve(X).objective.mean())
 
     def _atoms(self) -> Array:
-        check_is_fitted(self, "components_")
+        if not hasattr(self, "components_"):  # the check takes longer than a small solve
+            check_is_fitted(self, "components_")
         return self.components_
 
     def _activation(self) -> Any:

@@ -92,18 +92,16 @@ void read(Job& job, const Memory<T>& memory, const Queries<T>& all, Reading* rea
       [&](const Queries<T>& some) { softmax_pass<T>(job, memory, some, nullptr, {}, from_parts); });
 }
 
-// Calls use(row, list) for each query: with its sparse weights, or the scores of its best `top`.
+// Calls use(row, list, weigh) for each query, with the scores that matter or at least its best
+// `top`. weigh(list, survey) is weigh_list for that query.
 template <class T, class Use>
 void for_lists(Job& job, const Memory<T>& memory, const Queries<T>& all, Index top, Use use) {
   Router<T> router(memory, {top, 0}, all.count, false);
   const auto from_lists = [&](Worker& worker, const Queries<T>& queries, auto& lists) {
     for (Index i = 0; i < queries.count; ++i) {
-      if (top) {
-        keep_best(lists[i], top);
-      } else {
-        weigh_list(worker, memory, queries, i, router.goal(), false, lists[i]);
-      }
-      use(queries.row(i), lists[i]);
+      use(queries.row(i), lists[i], [&](Candidates<T>& list, bool survey) {
+        return weigh_list(worker, memory, queries, i, router.goal(), survey, list);
+      });
     }
   };
   const auto listed = [&](const Queries<T>& some) {
@@ -121,7 +119,8 @@ void dense_weights(Job& job, const Memory<T>& memory, const Queries<T>& all, Row
       }
     });
   }
-  for_lists(job, memory, all, 0, [&](Index row, const Candidates<T>& list) {
+  for_lists(job, memory, all, 0, [&](Index row, Candidates<T>& list, auto weigh) {
+    weigh(list, false);
     std::fill_n(out[row], out.length, T(0));
     for (Index n = 0; n < list.count; ++n) out[row][list.index[n]] = list.score[n];
   });
@@ -133,16 +132,28 @@ template <class T>
 void top_weights(Job& job, const Memory<T>& memory, const Queries<T>& all, Rows<int32_t> index,
                  Rows<T> weights, int64_t* counts) {
   const bool softmax = is_softmax(memory);
-  std::vector<Reading> readings(softmax ? all.count : 0);
-  if (softmax) job.set_span(0, 0.5), read(job, memory, all, readings.data()), job.set_span(0.5, 1);
-  for_lists(job, memory, all, softmax ? index.length : 0, [&](Index row, Candidates<T>& list) {
+  // A list of some of the patterns lacks the sum of the weights, which takes a pass of its own.
+  const bool partial = softmax && worth_levels(memory.view().patterns);
+  std::vector<Reading> readings(partial ? all.count : 0);
+  if (partial) job.set_span(0, 0.5), read(job, memory, all, readings.data()), job.set_span(0.5, 1);
+  const auto best_weight = [](Candidates<T> list, auto weigh) {
+    const Buffer<T> spent(padded(list.count));
+    std::copy_n(list.score, list.count, spent.data());
+    list.score = spent.data();
+    return weigh(list, true).weight;
+  };
+  const Index top = softmax ? index.length : 0;
+  for_lists(job, memory, all, top, [&](Index row, Candidates<T>& list, auto weigh) {
     if (softmax) {
-      const double top = *std::max_element(list.score, list.score + list.count);
-      std::transform(list.score, list.score + list.count, list.score, [&](T score) {
-        return T(readings[row].weight * std::exp2((score - top) * list.gain));
-      });
+      const double weight = partial ? readings[row].weight : best_weight(list, weigh);
+      keep_best(list, top);
+      const double best = *std::max_element(list.score, list.score + list.count);
+      std::transform(list.score, list.score + list.count, list.score,
+                     [&](T score) { return T(weight * std::exp2((score - best) * list.gain)); });
+    } else {
+      weigh(list, false);
+      keep_best(list, index.length);
     }
-    keep_best(list, index.length);
     counts[row] = list.count;
     std::copy_n(list.index, list.count, index[row]);
     std::copy_n(list.score, list.count, weights[row]);
