@@ -55,7 +55,9 @@ class Race:
 
     def shown(self, ratio: float) -> str:
         as_share = self.target < 1 or (self.rival is not None and self.rival.error is None)
-        return f"{ratio:.0%}" if as_share else f"{ratio:.1f}×"
+        # Rounded down, so that a miss never looks like its target.
+        hundredths = int(100 * ratio + 1e-9)
+        return f"{hundredths}%" if as_share else f"{hundredths // 10 / 10}×"
 
     def verdict(self) -> str:
         if self.missing:
