@@ -3,6 +3,7 @@
 
 #include "convolution/types.hpp"
 #include "linalg/arrays.hpp"
+#include "simd/span.hpp"
 
 namespace pylca::PYLCA_ISA {
 
@@ -12,11 +13,11 @@ PYLCA_INLINE Index entry_along(const Axis& axis, Index place, bool circular) {
   return !circular ? -1 : place < 0 ? place + axis.extent : place - axis.extent;
 }
 
-// For a position that has no origin. Calls whole(run, tap within it, entry) for vectors of Sum, and
-// single(run, tap, entry) for the other taps that are not cut off. Runs may be read to `pitch`.
-template <class Sum, class T, class Whole, class Single>
+// For a position that has no origin. Calls visit(run, tap within it, entry, lanes) for the taps
+// that are not cut off. Runs may be read to `pitch`.
+template <class Sum, class T, class Visit>
 [[gnu::noinline]] void for_border_runs(const Convolution<T>& convolution, uint32_t position,
-                                       Index pitch, Whole whole, Single single) {
+                                       Index pitch, Visit visit) {
   const Geometry& geometry = convolution.geometry;
   const Axis &deep = geometry.axes[0], &down = geometry.axes[1], &across = geometry.axes[2];
   const uint32_t row = position / uint32_t(across.positions),
@@ -27,12 +28,10 @@ template <class Sum, class T, class Whole, class Single>
   const bool inside = left >= 0 && left + pitch <= across.extent;
   const Index from = max<Index>(-left, 0),
               to = inside ? pitch : min(across.size, across.extent - left);
-  const auto taps = [&](Index run, Index k, Index last, Index start)
-                        __attribute__((always_inline)) {
-                          for (; k + kLanes<Sum> <= last; k += kLanes<Sum>)
-                            whole(run, k, start + k);
-                          for (; k < last; ++k) single(run, k, start + k);
-                        };
+  const auto taps = [&](Index run, Index first, Index last,
+                        Index start) __attribute__((always_inline)) {
+    for_span<Sum>(first, last, [&](Index k, auto lanes) { visit(run, k, start + k, lanes); });
+  };
   for (Index channel = 0, run = 0; channel < geometry.channels; ++channel) {
     for (Index i = 0; i < deep.size; ++i) {
       const Index z = entry_along(deep, front + i, geometry.circular);
@@ -58,22 +57,21 @@ PYLCA_INLINE const Taps<Sum>& taps_of(const Convolution<T>& convolution) {
   }
 }
 
-// Calls whole(place in the filter, entry) for vectors of Sum, and single(place, entry) for the
-// rest.
-template <class Sum, class T, class Whole, class Single>
-PYLCA_INLINE void for_taps(const Convolution<T>& convolution, uint32_t position, Whole whole,
-                           Single single) {
+// Calls visit(place in the filter, entry, lanes) for the taps that are not cut off.
+template <class Sum, class T, class Visit>
+PYLCA_INLINE void for_taps(const Convolution<T>& convolution, uint32_t position, Visit visit) {
   const Taps<Sum> taps = taps_of<Sum>(convolution);
   const Index pitch = taps.pitch, origin = convolution.origins[position];
   if (origin < 0) [[unlikely]] {
     return for_border_runs<Sum>(
         convolution, position, pitch,
-        [=](Index run, Index k, Index entry) { whole(run * pitch + k, entry); },
-        [=](Index run, Index k, Index entry) { single(run * pitch + k, entry); });
+        [=](Index run, Index k, Index entry, auto lanes) { visit(run * pitch + k, entry, lanes); });
   }
   const int32_t* offsets = taps.offsets;
   PYLCA_UNROLL_BY(4)
-  for (Index place = 0; place < taps.size; place += kLanes<Sum>) whole(place, origin + *offsets++);
+  for (Index place = 0; place < taps.size; place += kLanes<Sum>) {
+    visit(place, origin + *offsets++, AllLanes<Sum>{});
+  }
 }
 
 template <class Sum, class T>
@@ -82,12 +80,10 @@ PYLCA_INLINE Sum patch_dot(const Convolution<T>& convolution, uint32_t position,
   const Index origin = convolution.origins[position];
   if (origin < 0) [[unlikely]] {
     Vec<Sum> sums{};
-    Sum rest = 0;
-    for_taps<Sum>(
-        convolution, position,
-        [=, &sums](Index place, Index entry) { sums += load(filter + place) * load(v + entry); },
-        [=, &rest](Index place, Index entry) { rest += filter[place] * v[entry]; });
-    return sum_lanes(sums) + rest;
+    for_taps<Sum>(convolution, position, [=, &sums](Index place, Index entry, auto lanes) {
+      sums += lanes.get(filter + place) * lanes.get(v + entry);
+    });
+    return sum_lanes(sums);
   }
   // Four sums, as each addition must wait for the last.
   const int32_t* offsets = taps_of<Sum>(convolution).offsets;
@@ -114,19 +110,16 @@ PYLCA_INLINE void atom_subtract(const Convolution<T>& convolution, uint32_t atom
                                 const T* seen, Sum* v) {
   const uint32_t filters = uint32_t(convolution.geometry.filters);
   const Sum* filter = taps_of<Sum>(convolution)[atom % filters];
-  const auto apply = [&](auto weights_at, auto weight_at) {
-    for_taps<Sum>(
-        convolution, atom / filters,
-        [=](Index place, Index entry) {
-          store(v + entry, load(v + entry) - weights_at(entry) * load(filter + place));
-        },
-        [=](Index place, Index entry) { v[entry] -= weight_at(entry) * filter[place]; });
+  const auto apply = [&](auto weight_at) {
+    for_taps<Sum>(convolution, atom / filters, [=](Index place, Index entry, auto lanes) {
+      lanes.put(v + entry,
+                lanes.get(v + entry) - weight_at(entry, lanes) * lanes.get(filter + place));
+    });
   };
   if (seen) {
-    apply([=](Index at) { return weight * load_as<Sum>(seen + at); },
-          [=](Index at) { return weight * seen[at]; });
+    apply([=](Index at, auto lanes) { return weight * lanes.get(seen + at); });
   } else {
-    apply([=](Index) { return splat(weight); }, [=](Index) { return weight; });
+    apply([=](Index, auto) { return weight; });
   }
 }
 
@@ -144,10 +137,10 @@ PYLCA_INLINE void copy_patch(const Convolution<T>& convolution, uint32_t positio
     return;
   }
   fill<T>(patch, convolution.geometry.taps(), 0);
-  for_border_runs<T>(
-      convolution, position, width,
-      [=](Index run, Index k, Index entry) { store(patch + run * width + k, load(v + entry)); },
-      [=](Index run, Index k, Index entry) { patch[run * width + k] = v[entry]; });
+  for_border_runs<T>(convolution, position, width,
+                     [=](Index run, Index k, Index entry, auto lanes) {
+                       lanes.put(patch + run * width + k, lanes.get(v + entry));
+                     });
 }
 
 }  // namespace pylca::PYLCA_ISA

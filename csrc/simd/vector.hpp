@@ -64,10 +64,14 @@ PYLCA_INLINE void store(T* to, Vec<T> v) {
 template <class To, class T>
 PYLCA_INLINE Vec<To> load_as(const T* from) {
   if constexpr (__is_same(To, T)) return load(from);
-#if defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
   // GCC would convert the halves separately.
-  if constexpr (sizeof(T) < sizeof(To) && T(0.5) != 0) return _mm256_cvtps_pd(_mm_loadu_ps(from));
+  if constexpr (__is_same(T, float) && __is_same(To, double)) {
+#if defined(__AVX512F__) && PYLCA_VECTOR_BYTES == 64
+    return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
 #endif
+  }
   typename VectorOf<T, kLanes<To> * sizeof(T)>::Type narrow;
   __builtin_memcpy(&narrow, from, sizeof narrow);
   return __builtin_convertvector(narrow, Vec<To>);
@@ -82,7 +86,9 @@ PYLCA_INLINE Vec<T> narrow(Part part) {
     using Half = typename VectorOf<T, PYLCA_VECTOR_BYTES / 2>::Type;
     const Half low = __builtin_convertvector(part(0), Half);
     const Half high = __builtin_convertvector(part(kLanes<double>), Half);
-#if defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
+#if defined(__AVX512DQ__) && PYLCA_VECTOR_BYTES == 64
+    return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+#elif defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
     return _mm256_set_m128(high, low);
 #else
     Vec<T> whole{};
@@ -142,8 +148,22 @@ PYLCA_INLINE V sqrt(V v) {
 using pylca::max;
 using pylca::min;
 
-#if defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
-// GCC often turns the generic forms into a comparison and a blend.
+// GCC often turns the generic forms into a comparison and a blend. It warns falsely of AVX-512
+// intrinsics that have no mask.
+#if defined(__AVX512F__) && PYLCA_VECTOR_BYTES == 64
+PYLCA_INLINE Vec<float> max(Vec<float> a, Vec<float> b) {
+  return _mm512_maskz_max_ps(0xffff, a, b);
+}
+PYLCA_INLINE Vec<float> min(Vec<float> a, Vec<float> b) {
+  return _mm512_maskz_min_ps(0xffff, a, b);
+}
+PYLCA_INLINE Vec<double> max(Vec<double> a, Vec<double> b) {
+  return _mm512_maskz_max_pd(0xff, a, b);
+}
+PYLCA_INLINE Vec<double> min(Vec<double> a, Vec<double> b) {
+  return _mm512_maskz_min_pd(0xff, a, b);
+}
+#elif defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
 PYLCA_INLINE Vec<float> max(Vec<float> a, Vec<float> b) { return _mm256_max_ps(a, b); }
 PYLCA_INLINE Vec<float> min(Vec<float> a, Vec<float> b) { return _mm256_min_ps(a, b); }
 PYLCA_INLINE Vec<double> max(Vec<double> a, Vec<double> b) { return _mm256_max_pd(a, b); }
