@@ -27,6 +27,7 @@ def _setting(given: argparse.Namespace) -> dict[str, Any]:
         "pylca": pylca.__version__,
         "processor": models[0] if models else platform.machine(),
         "kernels": _native.instruction_set(),
+        "BLAS": machine.blas(),
         "compiler": _native.COMPILER,
         "threads": machine.THREADS,
         "dtype": given.dtype,

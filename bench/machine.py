@@ -5,11 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from pylca._arrays import DType
 
 THREADS = 2
 MATMUL, READ = "matmul rate", "read bandwidth"
+
+
+def blas() -> str:
+    """With its kernels: narrower ones than ours would flatter every ratio."""
+    loaded = (pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    names = {f"{pool['internal_api']} {pool.get('architecture', '')}".strip() for pool in loaded}
+    return " and ".join(sorted(names))
 
 
 def best_time(call: Callable[[], Any], seconds: float = 0.1) -> float:

@@ -16,6 +16,7 @@ from bench.accuracy import relative_error
 from bench.optional import Missing
 from bench.sweep import hopfield, interfaces, lca
 from bench.sweep.cases import Call, Case
+from pylca import _native
 
 SWEEPS = lca.matrices, lca.convolutions, hopfield.memories, hopfield.betas, interfaces.interfaces
 
@@ -100,6 +101,7 @@ def main() -> None:
             except Missing as absent:
                 print(f"{sweep.__name__}: {absent} missing")
     listed = sorted((t for t in timings if t.slower or given.v), key=lambda t: t.ratio)
+    print(f"{_native.instruction_set()} against {machine.blas()}\n")
     print(_summary(timings), *listed, sep="\n")
 
 
