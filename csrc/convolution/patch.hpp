@@ -57,6 +57,27 @@ PYLCA_INLINE const Taps<Sum>& taps_of(const Convolution<T>& convolution) {
   }
 }
 
+// Where in the signal vector i of a filter lies. Narrow runs go two to a vector.
+template <class Sum, bool Paired>
+struct Placing {
+  const int32_t* offsets;
+
+  PYLCA_INLINE Index offset(size_t i) const { return offsets[Paired ? 2 * i : i]; }
+  PYLCA_INLINE auto lanes(size_t i) const {
+    if constexpr (Paired) {
+      return TwoHalves<Sum>{offsets[2 * i + 1] - offset(i)};
+    } else {
+      return AllLanes<Sum>{};
+    }
+  }
+};
+
+template <class Sum, class Use>
+PYLCA_INLINE auto with_placing(const Taps<Sum>& taps, Use use) {
+  if (taps.pitch < kLanes<Sum>) return use(Placing<Sum, true>{taps.offsets});
+  return use(Placing<Sum, false>{taps.offsets});
+}
+
 // Calls visit(place in the filter, entry, lanes) for the taps that are not cut off.
 template <class Sum, class T, class Visit>
 PYLCA_INLINE void for_taps(const Convolution<T>& convolution, uint32_t position, Visit visit) {
@@ -67,11 +88,12 @@ PYLCA_INLINE void for_taps(const Convolution<T>& convolution, uint32_t position,
         convolution, position, pitch,
         [=](Index run, Index k, Index entry, auto lanes) { visit(run * pitch + k, entry, lanes); });
   }
-  const int32_t* offsets = taps.offsets;
-  PYLCA_UNROLL_BY(4)
-  for (Index place = 0; place < taps.size; place += kLanes<Sum>) {
-    visit(place, origin + *offsets++, AllLanes<Sum>{});
-  }
+  with_placing(taps, [=](auto placing) __attribute__((always_inline)) {
+    PYLCA_UNROLL_BY(4)
+    for (Index i = 0, place = 0; place < taps.size; ++i, place += kLanes<Sum>) {
+      visit(place, origin + placing.offset(i), placing.lanes(i));
+    }
+  });
 }
 
 template <class Sum, class T>
@@ -81,21 +103,26 @@ PYLCA_INLINE Sum patch_dot(const Convolution<T>& convolution, uint32_t position,
   if (origin < 0) [[unlikely]] {
     Vec<Sum> sums{};
     for_taps<Sum>(convolution, position, [=, &sums](Index place, Index entry, auto lanes) {
-      sums += lanes.get(filter + place) * lanes.get(v + entry);
+      sums += load(filter + place) * lanes.get(v + entry);
     });
     return sum_lanes(sums);
   }
-  // Four sums, as each addition must wait for the last.
-  const int32_t* offsets = taps_of<Sum>(convolution).offsets;
-  const Sum *patch = v + origin, *end = filter + taps_of<Sum>(convolution).size;
-  Vec<Sum> sums[4] = {};
-  for (; end - filter >= 4 * kLanes<Sum>; filter += 4 * kLanes<Sum>, offsets += 4) {
-    PYLCA_UNROLL
-    for (int i = 0; i < 4; ++i)
-      sums[i] += load(filter + i * kLanes<Sum>) * load(patch + offsets[i]);
-  }
-  for (; filter < end; filter += kLanes<Sum>) sums[0] += load(filter) * load(patch + *offsets++);
-  return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  const Taps<Sum>& taps = taps_of<Sum>(convolution);
+  const size_t count = size_t(taps.size) / kLanes<Sum>;
+  return with_placing(taps, [=](auto placing) __attribute__((always_inline)) {
+    const auto entries = [=](size_t i) {
+      return placing.lanes(i).get(v + origin + placing.offset(i));
+    };
+    // Four sums, as each addition must wait for the last.
+    Vec<Sum> sums[4] = {};
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+      PYLCA_UNROLL
+      for (int j = 0; j < 4; ++j) sums[j] += load(filter + (i + j) * kLanes<Sum>) * entries(i + j);
+    }
+    for (; i < count; ++i) sums[0] += load(filter + i * kLanes<Sum>) * entries(i);
+    return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  });
 }
 
 template <class Sum, class T>
@@ -112,8 +139,7 @@ PYLCA_INLINE void atom_subtract(const Convolution<T>& convolution, uint32_t atom
   const Sum* filter = taps_of<Sum>(convolution)[atom % filters];
   const auto apply = [&](auto weight_at) {
     for_taps<Sum>(convolution, atom / filters, [=](Index place, Index entry, auto lanes) {
-      lanes.put(v + entry,
-                lanes.get(v + entry) - weight_at(entry, lanes) * lanes.get(filter + place));
+      lanes.put(v + entry, lanes.get(v + entry) - weight_at(entry, lanes) * load(filter + place));
     });
   };
   if (seen) {
@@ -132,6 +158,10 @@ PYLCA_INLINE void copy_patch(const Convolution<T>& convolution, uint32_t positio
   if (const Index origin = convolution.origins[position]; origin >= 0) [[likely]] {
     const int32_t* offsets = convolution.own.offsets;
     for (Index run = convolution.geometry.runs(); run > 0; --run, patch += width) {
+      if (pitch < kLanes<T>) {
+        __builtin_memcpy(patch, v + origin + *offsets++, sizeof(Half<T>));
+        continue;
+      }
       for (Index k = 0; k < pitch; k += kLanes<T>) store(patch + k, load(v + origin + *offsets++));
     }
     return;

@@ -91,12 +91,16 @@ PYLCA_HOT void subtract_convolved(const ConvolvedAtoms<T>& given, SparseVector<S
     }
     Index count = 1;
     while (i + count < to && filter(count) < filters) ++count;
-    sweep([=](Index j) { return taps[filter(j)]; }, code.value + i, count, taps.size,
-          [](Index) { return Vec<Sum>{}; },
-          [=](Index place, Vec<Sum> sum) {
-            Sum* entry = v + origin + taps.offsets[size_t(place) / kLanes<Sum>];
-            store(entry, load(entry) - sum);
-          });
+    with_placing(taps, [&](auto placing) __attribute__((always_inline)) {
+      sweep([=](Index j) { return taps[filter(j)]; }, code.value + i, count, taps.size,
+            [](Index) { return Vec<Sum>{}; },
+            [=](Index place, Vec<Sum> sum) {
+              const size_t vector = size_t(place) / kLanes<Sum>;
+              const auto lanes = placing.lanes(vector);
+              Sum* entry = v + origin + placing.offset(vector);
+              lanes.put(entry, lanes.get(entry) - sum);
+            });
+    });
     i += count - 1;
   }
 }

@@ -33,10 +33,10 @@ struct Geometry {
 // The filters, by filter and run.
 template <class T>
 struct Taps {
-  Index pitch;  // of a run: whole vectors, which end in zeros
-  Index size;   // of a filter: all its runs
-  const T* data;
-  const int32_t* offsets;  // of each vector of a filter, from its position's origin
+  Index pitch;             // of a run, which ends in zeros: half a vector, or whole ones
+  Index size;              // of a filter: all its runs, in whole vectors
+  const T* data;           // a vector can be read from any tap
+  const int32_t* offsets;  // of each such half or vector, from its position's origin
 
   PYLCA_INLINE const T* operator[](Index filter) const { return data + filter * size; }
 };

@@ -1,5 +1,4 @@
-// Loads and stores that touch only some lanes, for runs that end inside a vector. Other lanes load
-// as 0.
+// Loads and stores for runs that do not fill a vector. Lanes that are left out load as 0.
 #pragma once
 
 #include "simd/vector.hpp"
@@ -13,6 +12,26 @@ struct AllLanes {
     return load_as<T>(from);
   }
   PYLCA_INLINE void put(T* to, Vec<T> v) const { store(to, v); }
+};
+
+// The high half lies `gap` elements after the low one. With no gap, the low half is what is kept.
+template <class T>
+struct TwoHalves {
+  Index gap;
+
+  template <class From>
+  PYLCA_INLINE Vec<T> get(const From* from) const {
+    typename VectorOf<From, kLanes<T> / 2 * sizeof(From)>::Type low, high;
+    __builtin_memcpy(&low, from, sizeof low), __builtin_memcpy(&high, from + gap, sizeof high);
+    return join<T>(__builtin_convertvector(low, Half<T>), __builtin_convertvector(high, Half<T>));
+  }
+
+  PYLCA_INLINE void put(T* to, Vec<T> v) const {
+    Half<T> halves[2];
+    __builtin_memcpy(halves, &v, sizeof v);
+    __builtin_memcpy(to + gap, &halves[1], sizeof v / 2);
+    __builtin_memcpy(to, &halves[0], sizeof v / 2);
+  }
 };
 
 #if defined(__AVX512VL__) && PYLCA_VECTOR_BYTES == 64

@@ -77,27 +77,33 @@ PYLCA_INLINE Vec<To> load_as(const T* from) {
   return __builtin_convertvector(narrow, Vec<To>);
 }
 
+template <class T>
+using Half = typename VectorOf<T, PYLCA_VECTOR_BYTES / 2>::Type;
+
+template <class T>
+PYLCA_INLINE Vec<T> join(Half<T> low, Half<T> high) {
+#if defined(__AVX512DQ__) && PYLCA_VECTOR_BYTES == 64
+  return Vec<T>(_mm512_insertf32x8(_mm512_castps256_ps512(__m256(low)), __m256(high), 1));
+#elif defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
+  return Vec<T>(_mm256_set_m128(__m128(high), __m128(low)));
+#else
+  Vec<T> whole{};
+  PYLCA_UNROLL
+  for (int lane = 0; lane < kLanes<T> / 2; ++lane) {
+    whole[lane] = low[lane], whole[kLanes<T> / 2 + lane] = high[lane];
+  }
+  return whole;
+#endif
+}
+
 // One vector of T from the Wide vectors part(offset) that cover it.
 template <class T, class Part>
 PYLCA_INLINE Vec<T> narrow(Part part) {
   if constexpr (sizeof(T) == sizeof(Wide)) {
     return part(0);
   } else {
-    using Half = typename VectorOf<T, PYLCA_VECTOR_BYTES / 2>::Type;
-    const Half low = __builtin_convertvector(part(0), Half);
-    const Half high = __builtin_convertvector(part(kLanes<double>), Half);
-#if defined(__AVX512DQ__) && PYLCA_VECTOR_BYTES == 64
-    return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
-#elif defined(__AVX__) && PYLCA_VECTOR_BYTES == 32
-    return _mm256_set_m128(high, low);
-#else
-    Vec<T> whole{};
-    PYLCA_UNROLL
-    for (int lane = 0; lane < kLanes<double>; ++lane) {
-      whole[lane] = low[lane], whole[kLanes<double> + lane] = high[lane];
-    }
-    return whole;
-#endif
+    const Half<T> low = __builtin_convertvector(part(0), Half<T>);
+    return join<T>(low, __builtin_convertvector(part(kLanes<double>), Half<T>));
   }
 }
 

@@ -12,9 +12,10 @@ class OwnedTaps {
   template <class Tap>
   OwnedTaps(const Geometry& geometry, Index filters, Index lanes, Tap tap) {
     const Axis* axes = geometry.axes;
-    const Index width = axes[2].size, pitch = round_up(width, lanes),
-                size = geometry.runs() * pitch;
-    std::fill_n(data_.reserve(filters * size), filters * size, T(0));
+    const Index width = axes[2].size,
+                pitch = 2 * width <= lanes ? lanes / 2 : round_up(width, lanes),
+                size = round_up(geometry.runs() * pitch, lanes);
+    std::fill_n(data_.reserve(filters * size + lanes), filters * size + lanes, T(0));
     for (Index k = 0; k < filters; ++k) {
       for (Index t = 0; t < geometry.taps(); ++t)
         data_[k * size + t / width * pitch + t % width] = tap(k, t);
@@ -25,6 +26,8 @@ class OwnedTaps {
           geometry.entry(layer / axes[0].size, layer % axes[0].size, run % axes[1].size, 0);
       for (Index k = 0; k < pitch; k += lanes) offsets_.push_back(int32_t(first + k));
     }
+    // The zeros after an odd number of halves.
+    if (size > geometry.runs() * pitch) offsets_.push_back(offsets_.back());
     view = {pitch, size, data_.data(), offsets_.data()};
   }
 
