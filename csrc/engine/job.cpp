@@ -81,6 +81,7 @@ void Job::dispatch(Index tasks, double work, void* body, Call call) {
 #pragma omp parallel num_threads(team)
     if (const int thread = omp_get_thread_num()) {
       ++busy;
+      helpers_[thread - 1].place_ = double(thread) / team;
       work_through(helpers_[thread - 1], body, call);
       --busy;
     } else {

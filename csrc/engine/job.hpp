@@ -40,6 +40,9 @@ class Worker {
   // Cancels the job with the exception that is being handled.
   void fail() noexcept;
 
+  // Its thread's place in the team, in [0, 1). It is the same from one run to the next.
+  double place() const { return place_; }
+
   Interrupt interrupt() {
     return {[](void* self, double done) { return static_cast<Worker*>(self)->cancelled(done); },
             this};
@@ -50,6 +53,7 @@ class Worker {
 
   Job* job_ = nullptr;
   bool leads_ = false;  // it is the calling thread
+  double place_ = 0;
   Buffer<char> workspace_, scratch_;
 };
 

@@ -48,12 +48,20 @@ class Bridge final : public Products<T> {
 
   // Its kernel counts on every task, so those that a cancelled job has left are run here.
   void share_out(Index tasks, double work, void* body, void (*call)(void*, Index)) override {
-    std::atomic<Index> next = 0;
-    const auto drain = [&] {
-      for (Index task; (task = next++) < tasks;) call(body, task);
+    // Each thread starts on the same part of the signal every time, which its cache still holds.
+    constexpr Index kParts = 16;
+    std::atomic<Index> taken[kParts] = {};
+    const auto drain = [&](double place) {
+      for (Index i = 0; i < kParts; ++i) {
+        const Index part = (Index(place * kParts) + i) % kParts;
+        const Index first = part * tasks / kParts, count = (part + 1) * tasks / kParts - first;
+        for (Index task; taken[part] < count && (task = taken[part]++) < count;) {
+          call(body, first + task);
+        }
+      }
     };
-    attempt([&] { job_.run(tasks, work, [&](Worker&, Index) { drain(); }); });
-    drain();
+    attempt([&] { job_.run(tasks, work, [&](Worker& worker, Index) { drain(worker.place()); }); });
+    drain(0);
   }
 
  private:
