@@ -41,6 +41,7 @@ if _TYPE_CHECKING:
     from pylca import jit as jit
     from pylca import plot as plot
     from pylca import sklearn as sklearn
+    from pylca import torch as torch
 
 __all__ = [
     "LCA",
@@ -80,6 +81,6 @@ _stored.register_old_names()
 
 def __getattr__(name: str) -> _ModuleType:
     # These modules load large libraries, so they are imported on first use.
-    if name in ("analysis", "dask", "jit", "plot", "sklearn"):
+    if name in ("analysis", "dask", "jit", "plot", "sklearn", "torch"):
         return _import_module(f"pylca.{name}")
     raise AttributeError(f"module 'pylca' has no attribute {name!r}")

@@ -17,11 +17,32 @@ PADDINGS = ("same", "valid", "circular", "causal")
 _FEW_CHANNELS = 4  # as in stereo sound, or an image with colours and transparency
 
 
+class Axis(NamedTuple):
+    """Where the filters lie along one dimension of the signal."""
+
+    extent: int  # of the signal
+    size: int  # of a filter
+    stride: int
+    before: int  # the padding before the signal
+    positions: int
+
+    @property
+    def after(self) -> int:
+        """How far the last filter reaches beyond the signal. It is negative if it ends before."""
+        return (self.positions - 1) * self.stride + self.size - self.before - self.extent
+
+
+def placed(extent: int, size: int, stride: int, padding: str) -> Axis:
+    if padding == "valid":
+        return Axis(extent, size, min(stride, extent), 0, (extent - size) // stride + 1)
+    before = size - 1 if padding == "causal" else (size - 1) // 2
+    return Axis(extent, size, min(stride, extent), before, (extent - 1) // stride + 1)
+
+
 class Geometry(NamedTuple):
     """A convolution's sizes, as the extension takes them.
 
-    `axes` has three rows, with any unused axes first. Each row holds the signal's extent, the
-    filter's size, the stride, the padding before the signal, and the number of positions.
+    `axes` has three rows, with any unused axes first. Each row is an `Axis`.
     """
 
     axes: Array
@@ -121,18 +142,14 @@ class Convolution(Wrapper[Geometry]):
                 f"filters of size {size} are larger than the signal, {tuple(extents)}, which only "
                 'padding="same" and "causal" allow'
             )
-        self._padding, padded = padding, padding != "valid"
-        before = [w - 1 if padding == "causal" else (w - 1) // 2 * padded for w in size]
+        self._padding = padding
         self._filters = arrays.contiguous(
             given, arrays.float_type(None, given.dtype), "filters"
         ).copy()
         if not (finite := np.isfinite(self._filters).reshape(len(given), -1).all(axis=1)).all():
             raise ValueError(f"filters has NaN or inf in filter {finite.argmin()}")
-        axes = [
-            (n, w, min(s, n), lead, (n - (1 if padded else w)) // s + 1)
-            for n, w, s, lead in zip(extents, size, self._stride, before, strict=True)
-        ]
-        self._code_shape = (len(given), *(axis[4] for axis in axes))
+        axes = [placed(*axis, padding) for axis in zip(extents, size, self._stride, strict=True)]
+        self._code_shape = (len(given), *(axis.positions for axis in axes))
         unused = [(1, 1, 1, 0, 1)] * (3 - len(axes))
         self._inner = Geometry(
             np.array(unused + axes, np.int64), channels, len(given), padding == "circular"
