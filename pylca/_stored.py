@@ -6,6 +6,7 @@ to a stand-in that yields plain data. `upgrade` then converts each state to toda
 `pylca._core.state` describes. Here the states of those two releases count as format 0.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -164,7 +165,25 @@ def _stream(old: State) -> State:
 def _fixed_stream(old: State) -> State:
     # Release 0.2.0 had one scale for all atoms, and did not record an unsafe step.
     added = {"shifts": None, "output_shift": old["tables"]["code_shift"], "unsafe_step": None}
-    return old | {"tables": added | old["tables"]}
+    tables = added | old["tables"]
+    return old | {"method": "euler", "tables": tables, "problem": _rounded(tables), "tuning": None}
+
+
+def _rounded(tables: State) -> State:
+    """The problem that the integer tables solve, since that release did not keep the exact one."""
+    kinds = sys.modules["pylca"].activations
+    slope, relief = (math.ldexp(tables[name][0], -tables[name][1]) for name in ("slope", "relief"))
+    activation = kinds.ElasticNet(1 / slope - 1) if 0 < slope < 1 else kinds.Soft()
+    if relief:
+        activation = kinds.SCAD(2 + 1 / relief) if tables["knee"] else kinds.MCP(1 + 1 / relief)
+    state_exponent = tables["code_exponent"] - tables["code_shift"]
+    lam = np.ldexp(tables["lam"][-1].astype(np.float64), state_exponent).squeeze()
+    Phi = tables["atoms"].T * tables["weight_scale"]
+    return {
+        "dictionary": _dictionary(Phi, tables["dtype"], True, 0),
+        "penalty": _penalty(activation, lam, Phi.shape[1], tables["nonneg"]),
+        "sparsity": None,
+    }
 
 
 def _retrieval(old: State) -> State:

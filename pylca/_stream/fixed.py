@@ -8,16 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pylca import _native
-from pylca._activation.base import Activation
 from pylca._core import arrays
 from pylca._core.arrays import Array, read_only
 from pylca._core.state import State, current, versioned
 from pylca._core.wrapper import Wrapper, unwrap
-from pylca._lca.problem import Problem, prepare
+from pylca._lca.problem import Problem
 from pylca._stream.base import StreamBase
 from pylca._stream.distance import Tuning
 from pylca._stream.tables import AnyTables, ImplicitTables, Tables
-from pylca.activations import MCP, SCAD, ElasticNet
 
 
 class FixedStream(StreamBase, Wrapper[AnyTables]):
@@ -135,16 +133,9 @@ class FixedStream(StreamBase, Wrapper[AnyTables]):
 
     def __setstate__(self, state: State) -> None:
         state = current("FixedStream", state)
-        tables: AnyTables
-        if state.get("method") == "implicit":
-            tables = ImplicitTables(**state["tables"])
-        else:
-            tables = Tables(**state["tables"])
-        if isinstance(tables, Tables) and "problem" not in state:
-            problem = _rounded_problem(tables)
-        else:
-            problem = Problem.from_state(state["problem"])
-        FixedStream.__init__(self, tables, problem, state.get("tuning"))
+        kind = ImplicitTables if state["method"] == "implicit" else Tables
+        tables: AnyTables = kind(**state["tables"])
+        FixedStream.__init__(self, tables, Problem.from_state(state["problem"]), state["tuning"])
         memory = self._read()
         for name, part in tables.parts(memory).items():
             part[...] = state[name]
@@ -166,16 +157,3 @@ def at_rest(stream: FixedStream) -> FixedStream:
 def memory_of(stream: FixedStream) -> dict[str, Array]:
     """A copy of the kernel's memory, by the names of its parts."""
     return unwrap(stream).parts(stream._read())  # noqa: SLF001
-
-
-def _rounded_problem(tables: Tables) -> Problem:
-    """The problem that the tables solve, for a pickle that does not hold the exact one."""
-    slope, relief = (
-        math.ldexp(mantissa, -shift) for mantissa, shift in (tables.slope, tables.relief)
-    )
-    activation: Activation | None = ElasticNet(1 / slope - 1) if 0 < slope < 1 else None
-    if relief:
-        activation = SCAD(2 + 1 / relief) if tables.knee else MCP(1 + 1 / relief)
-    lam = np.ldexp(tables.lam[-1].astype(np.float64), tables.state_exponent).squeeze()
-    Phi = tables.rounded_atoms().T
-    return prepare(Phi, lam, activation, tables.nonneg, tables.dtype, gram_limit=0, progress=False)

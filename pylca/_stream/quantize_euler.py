@@ -11,7 +11,7 @@ from pylca._core.arrays import Array
 from pylca._core.memory_limit import require_memory
 from pylca._stream.calibration import Calibration
 from pylca._stream.setup import StreamSetup
-from pylca._stream.tables import CODE_LIMIT, Tables, exponent, gain, narrowed, require_exponents
+from pylca._stream.tables import CODE_LIMIT, Tables, exponent, gain, in_16_bits, require_exponents
 from pylca.activations import MCP, SCAD, ElasticNet, Soft
 
 # Calibrated states use this many of their 44 bits, before the headroom.
@@ -60,8 +60,8 @@ def _tables(model: EulerModel, has_gram: bool, ranges: _Ranges) -> Tables:
     rate = setup.dt / setup.tau
     shifts = _equilibrating_shifts(atoms)
     atoms = np.ldexp(atoms, shifts[:, None])
-    weights, weight_scale = narrowed(atoms)
-    gram, gram_scale = narrowed(atoms @ atoms.T if has_gram else np.empty((0, len(atoms))))
+    weights, weight_scale = in_16_bits(atoms)
+    gram, gram_scale = in_16_bits(atoms @ atoms.T if has_gram else np.empty((0, len(atoms))))
 
     frame_exponent = exponent(ranges.frame / CODE_LIMIT)
     # The first exponent is for the codes of the equilibrated atoms, the second for the output.

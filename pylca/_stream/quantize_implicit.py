@@ -15,7 +15,7 @@ from pylca._stream.tables import (
     ImplicitTables,
     exponent,
     gain,
-    narrowed,
+    in_16_bits,
     require_exponents,
 )
 from pylca.activations import ElasticNet, Soft
@@ -78,7 +78,7 @@ class ImplicitModel:
         code_exponents = unit + np.frexp(scales)[1] - 1
         shifts = (code_exponents - code_exponents.min()).astype(np.int16)
         require_exponents(frame_exponent, code_exponents.min(), code_exponents.max())
-        atoms, weight_scale = narrowed(np.ldexp(self.atoms, shifts[:, None]))
+        atoms, weight_scale = in_16_bits(np.ldexp(self.atoms, shifts[:, None]))
         leak_scales = state_unit / (t[-1] * scales)
         largest_state = max(_STATE_LIMIT * leak_scales.max(), 2.0 ** (15 + code_exponents.max()))
         with np.errstate(over="ignore"):

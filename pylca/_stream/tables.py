@@ -151,7 +151,7 @@ def require_exponents(*exponents: int) -> None:
         raise ValueError("fixed point needs frames and codes within about 1e-25 to 1e30; rescale")
 
 
-def narrowed(matrix: Array) -> tuple[Array, float]:
+def in_16_bits(matrix: Array) -> tuple[Array, float]:
     """The matrix in 16 bits, and their unit."""
     scale = float(np.abs(matrix).max(initial=0)) / CODE_LIMIT
     return np.rint(matrix / (scale or 1)).astype(np.int16, order="C"), scale
