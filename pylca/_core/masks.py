@@ -25,6 +25,11 @@ def flags(observed: Array) -> Array:
     return observed
 
 
+def masked_as_nan(value: Any) -> Any:
+    """A masked array becomes a plain one, with NaN at its masked entries. Other values stay."""
+    return np.where(value.mask, np.nan, value.data) if np.ma.isMaskedArray(value) else value
+
+
 def observed_entries(mask: Any, length: int, leading: bool = False) -> Array:
     """A new boolean array, of a shape that `arrays.vectors` would take."""
     observed = flags(real_array(mask, "mask"))

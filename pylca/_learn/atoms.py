@@ -14,6 +14,8 @@ _KEPT, _KEPT_BY_FILTERS = 1 / 64, 1 / 32
 # Large steps are noisy, so the result is their average. Step t enters it with this weight over t,
 # which is polynomial-decay averaging (Shamir and Zhang, 2013).
 _RECENCY = 6
+# An average of unit atoms has cancelled if its norm is below this.
+_CANCELLED = 1e-3
 
 
 class Update(NamedTuple):
@@ -51,7 +53,7 @@ class Atoms(NamedTuple):
 
     def result(self) -> Array:
         """The average, at unit norm."""
-        return _unit(self.average, self.filters)
+        return normalised(self.average, self.filters)
 
     def root_weights(self) -> Array:
         """The root of the damping that the earlier batches have earned."""
@@ -70,7 +72,7 @@ class Atoms(NamedTuple):
         for weight, own in zip(weights, shards, strict=True):
             total += _by_atom(weight, total) * own.filters
         return Update(
-            _unit(total, self.filters),
+            normalised(total, self.filters),
             np.hypot.reduce(curvatures),
             sum(own.positions for own in shards),
             sum(own.codes for own in shards),
@@ -113,10 +115,11 @@ def _by_atom(values: Array, filters: Array) -> Array:
     return values.astype(filters.dtype).reshape(-1, *[1] * (filters.ndim - 1))
 
 
-def _unit(sums: Array, fallback: Array) -> Array:
-    """Normalises sums of unit filters. Any that have cancelled get their fallback."""
-    rows = sums.reshape(len(sums), -1)
+def normalised(filters: Array, fallback: Array | None = None) -> Array:
+    """Each filter at unit norm, or 0 if it is 0. Averages that have cancelled get the fallback."""
+    rows = filters.reshape(len(filters), math.prod(filters.shape[1:]))
     norms = np.sqrt(np.einsum("nm,nm->n", rows, rows, dtype=np.float64))
-    unit: Array = sums / _by_atom(np.maximum(norms, 1e-3), sums)
-    unit[norms < 1e-3] = fallback[norms < 1e-3]
+    unit: Array = filters / _by_atom(np.maximum(norms, np.finfo(filters.dtype).tiny), filters)
+    if fallback is not None:
+        unit[norms < _CANCELLED] = fallback[norms < _CANCELLED]
     return unit

@@ -39,32 +39,33 @@ class Batches(Source):
 
     def _all_batches(self) -> Iterator[LocalBatch]:
         parts = self._listed() if isinstance(self._Y, list | tuple) else self._streamed
-        held: list[Array] = []
-        room, most = 0, None  # `most` is all the signals, if they cannot fill a mini-batch
+        pending: list[Array] = []  # the start of the next mini-batch
+        room = 0  # how many pieces it lacks
+        everything = None  # the number of all signals, once it is known to be below a mini-batch
         while not self.once:
             total = 0
             for turn, (signals, whole) in enumerate(parts()):
                 self._require_width(signals.width)
+                total += len(whole)
                 read = partial(signals.pieces, rng=self._rng)
-                span, total = (
-                    self._not_held_out(turn, whole, signals.shape, read),
-                    total + len(whole),
-                )
-                if held and held[0].shape[2:] != signals.shape:
-                    yield _joined(held)
+                span = self._not_held_out(turn, whole, signals.shape, read)
+                if pending and pending[0].shape[2:] != signals.shape:
+                    yield _joined(pending)
                 while span:
-                    room = room if held else most or self.pieces.per_batch(signals.shape)
-                    held.append(read(span[:room]))
-                    span, room = span[room:], room - len(held[-1])
+                    if not pending:
+                        room = everything or self.pieces.per_batch(signals.shape)
+                    taken, span = span[:room], span[room:]
+                    pending.append(read(taken))
+                    room -= len(taken)
                     if not room:
-                        yield _joined(held)
+                        yield _joined(pending)
             self._end_pass()
             if not total:
                 return
             if not self.pieces.size and total < self.pieces.per_batch(()):
-                most = total
-            if held and (most or self.once):
-                yield _joined(held)
+                everything = total
+            if pending and (everything or self.once):
+                yield _joined(pending)
 
     def _pairs(self, items: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         masks = iter(self._masks)
@@ -110,8 +111,8 @@ class Batches(Source):
         return parts
 
 
-def _joined(held: list[Array]) -> LocalBatch:
+def _joined(pending: list[Array]) -> LocalBatch:
     """Empties the list."""
-    batch = LocalBatch(held[0] if len(held) == 1 else np.concatenate(held))
-    held.clear()
+    batch = LocalBatch(pending[0] if len(pending) == 1 else np.concatenate(pending))
+    pending.clear()
     return batch

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pylca._activation.base import Activation
-from pylca._core.arrays import Array, Shape
-from pylca._core.memory_limit import require_memory
+from pylca._core.arrays import Array
 from pylca._core.scalars import count, flag, number
 from pylca._dictionary.convolution import Convolution
 from pylca._lca import outcomes
@@ -35,7 +34,7 @@ class Coding(NamedTuple):
     convex: bool
     nonneg: bool
     nonneg_atoms: bool
-    stride: Shape  # () for a matrix
+    pieces: Pieces
     threads: int | None
 
     def stand_in(self) -> "Coding":
@@ -48,7 +47,7 @@ class Coding(NamedTuple):
 
     def tol(self, signals_per_atom: float, active: float) -> float:
         """The gap for a step, after so many signals with so many atoms in each code."""
-        if self.stride:
+        if self.pieces.size:
             return _FILTER_TOL
         if not isinstance(self.activation, Soft | Group):
             return _OTHER_TOL
@@ -63,8 +62,8 @@ class Coding(NamedTuple):
             return prepare(*given, self.threads, False, self.k)
 
         Phi: Any = filters[:, 0].T
-        if self.stride:
-            Phi = Convolution(filters, signals.shape[1:], stride=self.stride)
+        if self.pieces.size:
+            Phi = Convolution(filters, signals.shape[1:], stride=self.pieces.stride)
         problem = prepare_for_batch(
             prepared,
             Phi,
@@ -104,9 +103,9 @@ def checked_coding(
         raise ValueError("k does not go with filter_shape; use lam")
     lam, k = None if lam is None else number(lam, "lam"), None if k is None else count(k, "k")
     nonneg, nonneg_atoms = flag(nonneg, "nonneg"), flag(nonneg_atoms, "nonneg_atoms")
-    require_memory(256 * pieces.atoms, "Learning", "ask for fewer atoms")
+    pieces.require_memory(0)  # the penalty has an entry for each atom, and Y is not read yet
     convex = k is None and Penalty(activation, lam or 0.0, pieces.atoms, nonneg).convex
-    return Coding(lam, k, activation, convex, nonneg, nonneg_atoms, pieces.stride, threads)
+    return Coding(lam, k, activation, convex, nonneg, nonneg_atoms, pieces, threads)
 
 
 def without_hidden(batch: Array) -> tuple[Array, Array | None]:

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from pylca._core import arrays, run_options
 from pylca._core.arrays import Array
-from pylca._core.memory_limit import require_memory
 from pylca._core.state import State
 from pylca._learn import history, outliers, replacement
 from pylca._learn.atoms import Atoms, Update
@@ -67,8 +66,7 @@ class Learner:
         dtype, pieces = arrays.float_type(dtype, source.dtype), source.pieces
         shape = (source.width, *pieces.size) if pieces.size else (1, source.width)
         # The dictionary and a candidate, their averages, and the copies that a step makes.
-        needed = pieces.atoms * (9 * dtype.itemsize * (math.prod(shape) + 16) + 256)
-        require_memory(needed, "Learning", "ask for fewer atoms")
+        pieces.require_memory(9 * dtype.itemsize * (math.prod(shape) + 16))
         if init is None:
             start = source.sample().reshape(-1, *shape)
         else:
@@ -97,25 +95,25 @@ class Learner:
         twin.rng = copy.deepcopy(self.rng)
         return twin
 
-    def request(self, coding: Coding, pieces: Pieces, stage: Stage) -> Request:
+    def request(self, coding: Coding, stage: Stage) -> Request:
         early = stage.early and not self.was_given
         coding = coding.stand_in() if early else coding
         dictionaries = [self.atoms, self.trial.atoms] if self.trial else [self.atoms]
         tol = coding.tol(
-            self.signals / pieces.atoms, self.codes / self.signals if self.steps else 1
+            self.signals / coding.pieces.atoms, self.codes / self.signals if self.steps else 1
         )
-        return Request(dictionaries, coding, pieces, tol, 1, self.peaks, early, 0, False, 0)
+        return Request(dictionaries, coding, tol, 1, self.peaks, early, 0, False, 0)
 
-    def step(self, batch: Batch, coding: Coding, pieces: Pieces, stage: Stage) -> bool:
+    def step(self, batch: Batch, coding: Coding, stage: Stage) -> bool:
         """Returns False if λ was too large for any code. A batch of outliers does not count."""
         restarts = self._forget_outliers()
         replaces = stage.replaces and (self.steps + 1) % _REPLACE_EVERY == 0
         dead = np.flatnonzero(self._is_dead() & replaces | (restarts and not self.was_given))
         weak = np.setdiff1d(self._atoms_to_try(coding), dead) if replaces else dead[:0]
-        request = self.request(coding, pieces, stage)._replace(
+        request = self.request(coding, stage)._replace(
             shards=batch.shards,
             new_atoms=len(dead) + len(weak),
-            recentres=replaces and bool(pieces.size),
+            recentres=replaces and self.atoms.convolved,
             seed=int(self.rng.integers(2**63)),
         )
         replies = batch.map(partial(learn_from, request))
@@ -128,7 +126,7 @@ class Learner:
             atoms = self._continue_trial(self.trial, update, candidate[0]) or atoms
         if (surroundings := replies[0].surroundings) is not None:
             moved = replacement.recentred(
-                atoms.result(), pieces.stride, surroundings, coding.nonneg_atoms
+                atoms.result(), coding.pieces.stride, surroundings, coding.nonneg_atoms
             )
             atoms = atoms.moved(*moved)
         if request.new_atoms:
@@ -189,7 +187,7 @@ class Learner:
         # A new atom needs some steps before its use means anything.
         mature = atoms.age >= (_REPLACE_EVERY - 1) * self.signals / self.steps
         run = run_options.run(coding.threads, False)
-        weak = replacement.weak_atoms(atoms, mature, coding.stride, coding.nonneg, run)
+        weak = replacement.weak_atoms(atoms, mature, coding.pieces.stride, coding.nonneg, run)
         weak = self.rng.permutation(weak)[: max(len(weak) >> 2 * self.failed_trials, 1)]
         return weak if _LEAST_TRIED * len(weak) >= len(atoms.use) else none
 

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pylca import _native
 from pylca._core.arrays import FLOAT32, Array, DType
 from pylca._core.run_options import RunOptions
-from pylca._learn.atoms import Atoms
+from pylca._learn.atoms import Atoms, normalised
 from pylca._learn.signals import Pieces
 
 Sizes = tuple[int, ...]
@@ -37,13 +37,8 @@ def unit_filters(
         if nonneg:  # of the positive and the negative part, the larger is kept
             own = np.maximum(own * np.copysign(1, own.sum(axis=1, keepdims=True)), 0)
         shares = np.where(own.any(axis=1, keepdims=True), noise, 1)
-        filters[first : first + step] = _normalised(_normalised(own) + shares * _normalised(random))
+        filters[first : first + step] = normalised(normalised(own) + shares * normalised(random))
     return filters.reshape(pieces.shape)
-
-
-def _normalised(rows: Array) -> Array:
-    unit: Array = rows / np.maximum(np.sqrt(np.einsum("nm,nm->n", rows, rows)), 1e-300)[:, None]
-    return unit
 
 
 def nearest_earlier(filters: Array, stride: Sizes, nonneg: bool, run: RunOptions) -> Array:
@@ -156,5 +151,5 @@ def recentred(filters: Array, stride: Sizes, around: Array, nonneg: bool) -> tup
     # A quarter of that noise is in the energy on average, and another quarter is a margin.
     energies = np.square(frames).sum(axis=2) - noise / 2
     moved = np.flatnonzero(energies.max(axis=0) > 1.003)
-    best = _normalised(frames[energies.argmax(axis=0)[moved], moved])
+    best = normalised(frames[energies.argmax(axis=0)[moved], moved])
     return moved, best.reshape(-1, *filters.shape[1:])

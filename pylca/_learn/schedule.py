@@ -74,17 +74,17 @@ class UntilSettled:
     def stage(self) -> Stage:
         done = self._least_done()
         # Filters take dozens of steps to recover from a change, and the run may end at any time.
-        replaces = not self._coding.stride or done <= _REPLACES_UNTIL
+        replaces = not self._coding.pieces.size or done <= _REPLACES_UNTIL
         return Stage(self._stands_in or done < _EARLY_UNTIL, replaces)
 
     def advance(self) -> None:
         learner, steps = self._learner, self._learner.steps - self._began
         if not self._source.held_out or steps < max(_SPACING * max(self._objectives, default=0), 4):
             return
-        request = learner.request(self._coding, self._source.pieces, Stage(self._stands_in, True))
+        request = learner.request(self._coding, Stage(self._stands_in, True))
         if self._start is not None:
             # Scaled once, so that the objectives that are compared are of the same signals.
-            self._signals = [without_outliers(own, request) for own in self._source.held_out]
+            self._signals = [_scaled(own, request) for own in self._source.held_out]
             self._objectives[0], self._start = self._measure(self._start, request), None
         self._objectives[steps] = self._measure(learner.atoms.result(), request)
         learner.history = history.with_held_out(learner.history, self._objectives[steps])
@@ -99,7 +99,7 @@ class UntilSettled:
     def _least_done(self) -> float:
         """The share of the shortest run that is done."""
         steps, work = self._learner.steps, self._learner.signals * self._learner.atoms.filters.size
-        if self._coding.stride:
+        if self._coding.pieces.size:
             return steps / _LEAST_FILTER_STEPS
         return max(steps / _LEAST_STEPS, min(work / _LEAST_WORK, steps / _LEAST_LARGE_STEPS))
 
@@ -108,7 +108,7 @@ class UntilSettled:
         objectives, now = self._objectives, self._objectives[steps]
         gain = objectives[max(step for step in objectives if 2 * step <= steps)] - now
         self._whole_gain = max(self._whole_gain, max(objectives.values()) - now)
-        share = _NONE_FOR_FILTERS if self._coding.stride else _NONE_OF_OBJECTIVE
+        share = _NONE_FOR_FILTERS if self._coding.pieces.size else _NONE_OF_OBJECTIVE
         none = max(share * now, _NONE_OF_FIRST * objectives[0])
         small = max(min(_OF_GAIN * self._whole_gain, _OF_OBJECTIVE * now), none)
         return small / gain if gain > small else 1
@@ -120,3 +120,8 @@ class UntilSettled:
             solution = coding.code(filters, *own, min(request.tol, _HELD_OUT_TOL))[1]
             objectives.append(solution.reports["objective"])
         return float(np.concatenate(objectives).mean())
+
+
+def _scaled(signals: Array, request: Request) -> Array:
+    """The signals with their outliers scaled down. Hidden entries stay NaN."""
+    return np.where(np.isnan(signals), np.nan, without_outliers(np.nan_to_num(signals), request)[0])

@@ -10,7 +10,6 @@ from pylca._core.arrays import Array
 from pylca._learn import outliers, replacement
 from pylca._learn.atoms import Atoms, Update
 from pylca._learn.coding import Coding, without_hidden
-from pylca._learn.signals import Pieces
 
 # Each atom's damping includes the mean squared residual times this. With less, the first steps of
 # an atom that few long signals have used would be mostly noise.
@@ -20,7 +19,6 @@ _NOISE_DAMPING = 2.0
 class Request(NamedTuple):
     dictionaries: list[Atoms]  # the learner's, and then any candidate
     coding: Coding
-    pieces: Pieces
     tol: float
     shards: int
     peaks: Array  # of the latest signals that had a code
@@ -39,18 +37,12 @@ class Reply(NamedTuple):
 
 
 def learn_from(request: Request, batch: Array) -> Reply:
-    filters, size, stride = (
-        request.dictionaries[0].filters,
-        request.pieces.size,
-        request.coding.stride,
-    )
+    filters, pieces = request.dictionaries[0].filters, request.coding.pieces
+    size, stride = pieces.size, pieces.stride
     batch, observed = without_hidden(arrays.contiguous(batch, filters.dtype, "Y"))
-    peaks = outliers.block_peaks(batch, size, stride)
-    limits = outliers.limits(
-        _usual_peaks(request.peaks, peaks, request.coding, filters), request.early
-    )
-    if (peak := float(peaks.max())) > limits.clip:
-        batch = outliers.scaled_down(batch, peaks, size, limits)
+    batch, peaks, limits = without_outliers(batch, request)
+    peak = float(peaks.max())
+    if peak > limits.clip:
         peak = float(np.abs(batch).max())
     # In this unit, no square leaves the range of the dtype.
     tiny = float(np.finfo(batch.dtype).tiny)
@@ -68,7 +60,7 @@ def learn_from(request: Request, batch: Array) -> Reply:
     if request.new_atoms:
         found = replacement.large_pieces(
             residuals if size else residuals[:, None],
-            request.pieces,
+            pieces,
             math.ceil(request.new_atoms / request.shards),
             (request.coding.lam or 0) / unit,
             np.random.default_rng(request.seed),
@@ -86,19 +78,18 @@ def learn_from(request: Request, batch: Array) -> Reply:
     )
 
 
-def without_outliers(batch: Array, request: Request) -> Array:
-    """For held-out signals. Hidden entries stay NaN."""
-    filled, size = np.nan_to_num(batch), request.pieces.size
-    peaks = outliers.block_peaks(filled, size, request.coding.stride)
-    usual = _usual_peaks(request.peaks, peaks, request.coding, request.dictionaries[0].filters)
-    if peaks.max() <= (limits := outliers.limits(usual, request.early)).clip:
-        return batch
-    return np.where(np.isnan(batch), np.nan, outliers.scaled_down(filled, peaks, size, limits))
-
-
-def _usual_peaks(earlier: Array, own: Array, coding: Coding, filters: Array) -> Array:
-    """Before any signal is coded, those too small for a code are ignored: their norm is below λ."""
-    return earlier if len(earlier) else own[own > (coding.lam or 0) / math.sqrt(filters[0].size)]
+def without_outliers(batch: Array, request: Request) -> tuple[Array, Array, outliers.Limits]:
+    """The batch with its outliers scaled down, its peaks before that, and their limits."""
+    coding, usual = request.coding, request.peaks
+    peaks = outliers.block_peaks(batch, coding.pieces.size, coding.pieces.stride)
+    if not len(usual):
+        # No signal has been coded yet. Those whose norm is below λ would get no code.
+        entries = request.dictionaries[0].filters[0].size
+        usual = peaks[peaks > (coding.lam or 0) / math.sqrt(entries)]
+    limits = outliers.limits(usual, request.early)
+    if peaks.max() > limits.clip:
+        batch = outliers.scaled_down(batch, peaks, coding.pieces.size, limits)
+    return batch, peaks, limits
 
 
 def _update(

@@ -8,6 +8,7 @@ import scipy
 
 from pylca._core import masks
 from pylca._core.arrays import Array, Shape, as_array, is_sparse, real_array
+from pylca._core.memory_limit import require_memory
 from pylca._core.scalars import count
 from pylca._dictionary.convolution import sizes
 
@@ -36,6 +37,10 @@ class Pieces:
             raise ValueError(f"stride must be one number or {len(self.size)}, not {self.stride}")
         self._batch_size = None if batch_size is None else count(batch_size, "batch_size")
         self.atoms = atoms
+
+    def require_memory(self, atom_bytes: int) -> None:
+        """For atoms that take so many bytes each, besides their few statistics."""
+        require_memory(self.atoms * (atom_bytes + 256), "Learning", "ask for fewer atoms")
 
     def wrong_shape(self, shape: Shape) -> str:
         filters = f"(B, C, *shape), with {len(self.size) + 2} axes for this filter_shape"
@@ -72,10 +77,9 @@ class Signals:
 
     def __init__(self, given: Any, mask: Any, pieces: Pieces, where: str = "") -> None:
         data = _indexable(given, "Y")
-        if isinstance(data, np.ma.MaskedArray):
-            if mask is None:
-                raise ValueError("Y has masked entries; fill them, or pass mask=~Y.mask")
-            data = np.where(data.mask, np.nan, data.data)
+        if mask is None and np.ma.isMaskedArray(data):
+            raise ValueError("Y has masked entries; fill them, or pass mask=~Y.mask")
+        data = masks.masked_as_nan(data)
         self._pieces, self._where, self._mask = pieces, where, None
         self.total, self.width = 0, 0
         self.shape: Shape = ()  # of a piece

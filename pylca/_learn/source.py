@@ -9,14 +9,10 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from pylca._core.arrays import Array, DType, Shape
+from pylca._learn.held_out import LEAST_PARTS, HeldOut, Reader
 from pylca._learn.signals import Pieces, Signals
 
 Result = TypeVar("Result")
-
-# So many signals are held out, but at most one in 20. Fewer than the last number are too noisy.
-_HELD_OUT, _HELD_OUT_EVERY, _LEAST_HELD_OUT = 512, 20, 64
-# They come from at least this many parts if there are so many, and so do the first filters.
-_LEAST_PARTS = 4
 
 
 class Batch(Protocol):
@@ -37,24 +33,16 @@ class LocalBatch(NamedTuple):
 
 
 class Source:
-    """An iterable of mini-batches. It reads the data in parts, in the same order in each pass.
-
-    With `holds_out`, a few signals of the first parts are set aside, and are skipped in all passes.
-    Filters, and data too few to spare any, are judged on signals that they also learn from.
-    """
+    """An iterable of mini-batches. It reads the data in parts, in the same order in each pass."""
 
     once = False  # whether the data can be read only once
     read = 0.0  # the share of the first pass that is done, as far as it is known
     threads: int | None = None  # the default for coding a shard
 
     def __init__(self, pieces: Pieces, holds_out: bool, rng: np.random.Generator) -> None:
-        self.pieces, self._holds_out, self._rng = pieces, holds_out, rng
-        self.held_out: list[Array] = []  # empty until it is complete
+        self.pieces, self._rng, self._passes = pieces, rng, 0
         self.width = 0  # M, or the channels
-        self._held: list[Array] = []
-        self._first: list[Array] = []
-        self._skipped: dict[int, int] = {}  # how many signals, by a part's turn in the pass
-        self._offered = self._passes = 0
+        self._held_out = HeldOut(pieces) if holds_out else None
         batches = self._all_batches()
         if (first := next(batches, None)) is None:
             raise ValueError("Y is empty, so there is nothing to learn from")
@@ -64,6 +52,11 @@ class Source:
     def __iter__(self) -> Iterator[Batch]:
         return self._batches
 
+    @property
+    def held_out(self) -> list[Array]:
+        """With `holds_out`, the signals that judge a run. Empty until enough have been read."""
+        return self._held_out.signals if self._held_out else []
+
     def _all_batches(self) -> Iterator[Batch]:
         raise NotImplementedError
 
@@ -72,7 +65,7 @@ class Source:
         atoms = missing = self.pieces.atoms
         found, again = list[Array](), list[Batch]()
         for batch in self._batches:
-            wanted = math.ceil(atoms / _LEAST_PARTS) if self.pieces.size else missing
+            wanted = math.ceil(atoms / LEAST_PARTS) if self.pieces.size else missing
             each, seed = math.ceil(wanted / batch.shards), int(self._rng.integers(2**63))
             own = batch.map(partial(_random_pieces, self.pieces, each, seed))
             # A signal that has become an atom has little to teach.
@@ -91,32 +84,16 @@ class Source:
             noun = "channels" if self.pieces.size else "entries"
             raise ValueError(f"Y has signals of {self.width} and of {width} {noun}")
 
-    def _not_held_out(
-        self, turn: int, span: range, shape: Shape, read: Callable[[range], Array]
-    ) -> range:
+    def _not_held_out(self, turn: int, span: range, shape: Shape, read: Reader) -> range:
         """What is left of a part to learn from."""
-        if self._holds_out and not (self.held_out or self.once):
-            self._offered += len(span)
-            if self.pieces.size or sum(map(len, self._first)) < _HELD_OUT:
-                half = math.ceil(self.pieces.per_batch(shape) / 2)
-                self._first.append(read(span[: half if self.pieces.size else _HELD_OUT]))
-            held = sum(self._skipped.values())
-            wanted = min(self._offered // _HELD_OUT_EVERY, _HELD_OUT) - held
-            if self.pieces.size:
-                self.held_out = self._first if len(self._first) == _LEAST_PARTS else []
-            elif wanted := min(wanted, _HELD_OUT // _LEAST_PARTS, len(span)):
-                self._skipped[turn] = wanted
-                self._held.append(read(span[:wanted]))
-                self.held_out = [np.concatenate(self._held)] if held + wanted == _HELD_OUT else []
-        return span[self._skipped.get(turn, 0) :]
+        if self.once or not self._held_out:
+            return span
+        return self._held_out.offer(turn, span, shape, read)
 
     def _end_pass(self) -> None:
         self.read, self._passes = 1.0, self._passes + 1
-        if self.held_out or not self._first:
-            return
-        if sum(self._skipped.values()) < _LEAST_HELD_OUT:
-            self._held, self._skipped = self._first, {}
-        self.held_out = self._held if self.pieces.size else [np.concatenate(self._held)]
+        if self._held_out:
+            self._held_out.end_pass()
 
 
 def _random_pieces(pieces: Pieces, wanted: int, seed: int, batch: Array) -> Array:

@@ -33,7 +33,7 @@ def train(
     bar, finished, fired = open_bar() if open_bar else None, False, False
     try:
         for batch in source:
-            fired |= learner.step(batch, coding, source.pieces, schedule.stage())
+            fired |= learner.step(batch, coding, schedule.stage())
             schedule.advance()
             if bar:
                 bar.show_note(history.latest(learner.history))

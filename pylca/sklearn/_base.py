@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pylca._core.arrays import Array, is_sparse, real_array
+from pylca._core.masks import masked_as_nan
 from pylca._core.scalars import flag
 from pylca._core.state import State, current, versioned
 from pylca._core.wrapper import unwrap
@@ -72,8 +73,7 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
 
     def _samples(self, X: ArrayLike, reset: bool, mask: Any = None) -> Any:
         options = {"dtype": FLOATS, "accept_sparse": "csr", "ensure_all_finite": mask is None}
-        if mask is not None and isinstance(X, np.ma.MaskedArray):
-            X = np.where(X.mask, np.nan, X.data)
+        X = X if mask is None else masked_as_nan(X)
         return validate_data(self, unmasked(X, "X"), reset=reset, **options)
 
     @contextmanager

@@ -114,8 +114,8 @@ class DictionaryLearning(Coder):
                 batches, coding = self._start(samples, iter([samples]), iter([mask]), False)
             else:
                 self._learner = learner = self._learner.copy()
-                pieces, coding = self._settings(len(learner.atoms.filters))
-                batches = Batches(iter([samples]), iter([mask]), pieces, False, learner.rng)
+                coding = self._settings(len(learner.atoms.filters))
+                batches = Batches(iter([samples]), iter([mask]), coding.pieces, False, learner.rng)
             if not self._train(batches, coding, None):
                 warnings.warn(coding.nothing_fired(), stacklevel=2)
         return self
@@ -131,10 +131,9 @@ class DictionaryLearning(Coder):
     def _lam(self) -> float | None:
         return 1.0 if self.lam is None and self.k is None else self.lam
 
-    def _settings(self, atoms: int) -> tuple[Pieces, Coding]:
-        pieces = Pieces(atoms, None, 1, self.batch_size)
+    def _settings(self, atoms: int) -> Coding:
         given = self._lam(), self.k, self.activation, self.nonneg, self.nonneg_atoms, self.threads
-        return pieces, checked_coding(pieces, *given)
+        return checked_coding(Pieces(atoms, None, 1, self.batch_size), *given)
 
     def _start(self, samples: Array, Y: Any, mask: Any, holds_out: bool) -> tuple[Batches, Coding]:
         init, atoms = None, samples.shape[1]
@@ -146,8 +145,8 @@ class DictionaryLearning(Coder):
         if init is not None and wanted != atoms:
             raise ValueError(f"dict_init has {atoms} atoms, but n_components is {wanted}")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        pieces, coding = self._settings(wanted)
-        batches = Batches(Y, mask, pieces, holds_out, rng)
+        coding = self._settings(wanted)
+        batches = Batches(Y, mask, coding.pieces, holds_out, rng)
         self._learner = Learner.start(batches, init, None, coding.nonneg_atoms, rng)
         return batches, coding
 
