@@ -1,7 +1,11 @@
 import os
+import shutil
 
 # Test processes may share the cores, so idle threads must not spin. OpenMP reads this as it loads.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Without a GPU, Triton's kernels run in its interpreter. It too reads this as it loads.
+if not shutil.which("nvidia-smi"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 import numpy as np
 import pytest
@@ -67,6 +71,16 @@ def network(request, monkeypatch):
         return pylca.LCA(convert(Phi), *arguments, copy=copy, gram_limit=0, **options)
 
     return build
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """The `torch.device` that "cuda" means: a GPU, or else the CPU in its place."""
+    from tests import gpu
+
+    if not gpu.ON_GPU:
+        gpu.emulate(monkeypatch)
+    return pylca._core.device.parse("cuda")
 
 
 @pytest.fixture

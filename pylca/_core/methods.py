@@ -5,16 +5,28 @@ from contextlib import contextmanager
 
 from pylca import _native
 
+# The methods of the GPU back end, whose bits follow those of the extension's.
+_ON_GPU: dict[str, tuple[str, ...]] = {
+    "solve": ("gpu-working-set", "gpu-proximal-gradient", "gpu-ols"),
+    "simulate": (),
+    "retrieve": (),
+}
+NAMES = {call: (*_native.METHODS[call], *own) for call, own in _ON_GPU.items()}
+
+
+def bit(call: str, name: str) -> int:
+    return 1 << NAMES[call].index(name)
+
 
 def describe(call: str, bits: int) -> str:
     """A result's `method`: the names in a set that the extension reports, joined by "+"."""
-    return "+".join(name for place, name in enumerate(_native.METHODS[call]) if bits >> place & 1)
+    return "+".join(name for place, name in enumerate(NAMES[call]) if bits >> place & 1)
 
 
 def union(call: str, descriptions: Iterable[str]) -> str:
     """The `method` of a result that was joined from parts with these methods."""
     names = {name for description in descriptions for name in description.split("+") if name}
-    known = [name for name in _native.METHODS[call] if name in names]
+    known = [name for name in NAMES[call] if name in names]
     return "+".join([*known, *sorted(names.difference(known))])
 
 

@@ -1,7 +1,8 @@
 """The `threads` and `progress` arguments that every batch call takes."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from pylca import _native
@@ -71,6 +72,18 @@ def run(threads: int | None, progress: bool | None) -> RunOptions:
         if flag(progress, "progress")
         else RunOptions(team, None, False)
     )
+
+
+@contextmanager
+def progress(options: RunOptions) -> Iterator[Callable[[float], None]]:
+    """For a loop in Python: a function that shows the share that is done, on the call's bar."""
+    bar, finished = options.open_bar and options.open_bar(), False
+    try:
+        yield bar.show if bar else lambda done: None
+        finished = True
+    finally:
+        if bar:
+            bar.close(finished)
 
 
 def as_arguments(options: RunOptions) -> dict[str, int | bool | None]:

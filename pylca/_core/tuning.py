@@ -115,6 +115,17 @@ DENSE_CHUNK_ENTRIES = 1 << 22
 ELIMINATION_MAX_ENTRIES = 1 << 24
 ELIMINATION_MAX_PRODUCTS = 1 << 28
 
+# ---- The GPU ----
+
+# These follow from counts of bytes and operations. None has been tuned on hardware.
+
+# Requests up to this size are not checked against the free memory, since asking is slow.
+GPU_ALWAYS_FITS = 1 << 24
+# The working memory of one piece of a batch. It fills a GPU, and its launches last milliseconds.
+GPU_PIECE_BYTES = 1 << 32
+# The default of `gram_limit` on a GPU, which is 32,768 atoms in float32.
+GPU_GRAM_LIMIT = 1 << 32
+
 # ---- Largest eigenvalues ----
 
 # Up to this order, a full eigendecomposition is faster than Lanczos or Arnoldi iteration, and is

@@ -16,6 +16,7 @@ from pylca import _native
 from pylca._core import arrays, planner, run_options, tuning
 from pylca._core.arrays import FLOAT32, Array, DType
 from pylca._core.cached import cached_property
+from pylca._core.device import Device
 from pylca._core.errors import TooLargeError
 from pylca._core.memory_limit import require_memory
 from pylca._core.sparse import SparseRows, narrowed, sparse_rows
@@ -53,6 +54,9 @@ class Dictionary:
     # Whether `has_gram` is true only of `with_gram()`. This one then serves the calls that would
     # not repay the matrix, also once it is built, so that no result depends on earlier calls.
     defers_gram = False
+    # The GPU that the user named, and the GPU back end's copy of Φ, if Φ is of a kind for it.
+    device: "Device | None" = None
+    on_device: Any = None
     _has_real_form = False  # whether a dense complex Φ is stored as that
 
     def __init__(
@@ -117,6 +121,11 @@ class Dictionary:
     @property
     def user_shape(self) -> tuple[int, int]:
         return self.layout.shape if isinstance(self.layout, Stacked) else self.shape
+
+    @property
+    def suits_gpu(self) -> bool:
+        """Whether Φ is a real, dense matrix or a convolution."""
+        return not (self.is_operator or self._is_sparse or self.layout.is_complex)
 
     @property
     def user_dtype(self) -> DType:

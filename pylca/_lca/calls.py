@@ -18,7 +18,7 @@ from pylca._core.memory_limit import require_memory
 from pylca._core.scalars import count, flag, number, recorded
 from pylca._core.sparse import SparseRows, densify
 from pylca._dictionary.layout import Grid
-from pylca._lca import cpu, elimination, outcomes
+from pylca._lca import back_end, cpu, elimination, outcomes
 from pylca._lca.batch import Batch, code_rows, gather, problem_for, read, read_signals
 from pylca._lca.data import SimulationData, SolutionData, Sought
 from pylca._lca.history import NAMES, empty_history
@@ -65,9 +65,9 @@ def solve_batch(
     run, weights = dictionary.run(threads, progress), batch.weights
     require_memory(batch.signals.nbytes + 64 * len(batch.signals), "The solution")
     if sought == "lam":
-        output = cpu.solve(problem, batch, run, callback)
+        output = back_end.of(dictionary).solve(problem, batch, run, callback)
     elif sought == "atoms":
-        output = cpu.select(problem, batch, k, run, callback)
+        output = back_end.of(dictionary).select(problem, batch, k, run, callback)
     else:
         output, found = cpu.solve_within(problem, batch, run, callback)
         weights = (weights or SignalWeights())._replace(lam=found)
@@ -163,7 +163,7 @@ def simulate_batch(
     tau = number(tau, "tau", positive=True)
     dt, rate = step_size(problem, dt, tau, slope)
 
-    sparse, reports, unconverged, states = cpu.simulate(
+    sparse, reports, unconverged, states = back_end.of(dictionary).simulate(
         problem, batch, steps, rate, falling, tol, history, picked, every, run
     )
     blown_up = unconverged and reports["outcome"].max() in (_native.OVERFLOWED, _native.DIVERGED)

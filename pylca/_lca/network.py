@@ -6,10 +6,12 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from pylca._activation.base import Activation
+from pylca._core import device as devices
 from pylca._core.arrays import Array, DType
+from pylca._core.device import DeviceLike
 from pylca._core.state import State, current, versioned
 from pylca._core.wrapper import Wrapper
-from pylca._lca import calls, outcomes
+from pylca._lca import back_end, calls, outcomes
 from pylca._lca.batch import problem_for, read_signals, signal_rows
 from pylca._lca.calls import simulate_batch, solve_batch
 from pylca._lca.lam_max import lam_max
@@ -51,6 +53,10 @@ class LCA(Wrapper[Problem]):
         The most bytes to spend on caching ΦᵀΦ; by default 256 MiB. The cache speeds up batches.
         By default a large one is built only once the calls would have repaid it, which can change
         later results within `tol`. If a limit is given, it is built at once.
+    device : str or torch.device, optional
+        "cuda" or "cuda:1" runs `solve` and `simulate` on that GPU, which needs the `torch` extra.
+        Arguments and results stay NumPy's. What the GPU has no kernel for, or cannot certify, runs
+        on the CPU, as the result's `method` shows. On the GPU the default `gram_limit` is 4 GiB.
     threads, progress
         For preparing Φ, as in `solve`.
     """
@@ -67,12 +73,15 @@ class LCA(Wrapper[Problem]):
         dtype: DTypeLike | None = None,
         copy: bool = True,
         gram_limit: int | None = None,
+        device: DeviceLike = None,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> None:
+        gpu = devices.parse(device)
         self._inner = prepare(
             Phi, lam, activation, nonneg, dtype, copy, gram_limit, threads, progress, k, error
         )
+        back_end.place(self._inner.dictionary, gpu, gram_limit)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -82,6 +91,11 @@ class LCA(Wrapper[Problem]):
     @property
     def dtype(self) -> DType:
         return self._inner.dictionary.user_dtype
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu", or a GPU such as "cuda:0"."""
+        return devices.name_of(self._inner.dictionary.device)
 
     @property
     def dictionary(self) -> Any:

@@ -34,6 +34,10 @@ class SignalWeights(NamedTuple):
         ranges = None if self.ranges is None else spread(self.ranges, exclude_batch, batch)
         return SignalWeights(lam, ranges, self.excluded)
 
+    def of_rows(self, rows: slice | Array) -> "SignalWeights":
+        lam, ranges = (None if array is None else array[rows] for array in self[:2])
+        return SignalWeights(lam, ranges, self.excluded)
+
     def switched_off(self, row: int) -> Array:
         if self.ranges is None or self.excluded is None:
             return np.empty(0, np.int32)
