@@ -54,6 +54,9 @@ class Activation:
         """From the addresses of C functions, which must outlive it; `cost` may be 0."""
     def activate(self, u: Array, lam: Array, run: RunOptions, /) -> Array: ...
     def cost(self, a: Array, lam: Array, run: RunOptions, /) -> Array: ...
+    def by_state(self, a: Array, lam: Array, run: RunOptions, /) -> Array:
+        """∂T/∂u of a built-in, at the states that give these codes, which are not 0."""
+    def by_lam(self, a: Array, lam: Array, run: RunOptions, /) -> Array: ...
 
 class Penalty:
     def __init__(
@@ -216,6 +219,34 @@ class Dictionary:
 
 class Dictionary32(Dictionary): ...
 class Dictionary64(Dictionary): ...
+
+class Patches:
+    """Filters, one to a row, laid out for the gradient kernels. A matrix has one position."""
+
+    def __init__(self, geometry: Geometry, filters: Array, /) -> None: ...
+    def euler_adjoint(
+        self,
+        dictionary: Dictionary,
+        signals: Array,
+        penalty: Penalty,
+        penalties: _PenaltyRows | None,
+        start: Array | None,
+        steps: int,
+        rate: float,
+        gradients: tuple[Array, Array, Array | None, Array | None],
+        run: RunOptions,
+        /,
+    ) -> None:
+        """Writes the gradients of the states, the signals, λ and the filters.
+
+        The first holds that of the last states on entry, and the third is added to.
+        """
+    def support_gram(
+        self, supports: Array, counts: Array, values: Array, run: RunOptions, /
+    ) -> Array: ...
+
+class Patches32(Patches): ...
+class Patches64(Patches): ...
 
 @type_check_only
 class Memory:

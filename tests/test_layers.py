@@ -17,7 +17,7 @@ LAYERS = [
     ["kernels/linalg/"],
     ["kernels/activation/", "kernels/dictionary/"],
     ["kernels/lca/", "kernels/hopfield/"],
-    ["kernels/lca/solve/", "kernels/lca/simulate/"],
+    ["kernels/lca/solve/", "kernels/lca/simulate/", "kernels/lca/gradient/"],
     ["kernels/stream/", "kernels/learn/"],
     ["kernels/table."],
     ["engine/runtime/"],

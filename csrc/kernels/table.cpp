@@ -8,6 +8,8 @@
 #include "kernels/hopfield/single_query.hpp"
 #include "kernels/lca/evaluate.hpp"
 #include "kernels/lca/fixed_point_states.hpp"
+#include "kernels/lca/gradient/euler_adjoint.hpp"
+#include "kernels/lca/gradient/support_gram.hpp"
 #include "kernels/lca/simulate/simulator.hpp"
 #include "kernels/lca/solve/active_set/solver.hpp"
 #include "kernels/lca/solve/convolution/block_descent.hpp"
@@ -59,6 +61,7 @@ constexpr Kernels<T> kTable = {
     .convolved_lasso = {curvature_of<T>, subtract_slots<T>, scan_positions<T>, relax<T>,
                         solve_block<T>},
     .learning = {measure_atoms<T>, update_slice<T>, normalise_atom<T>, update_filter<T>},
+    .gradient = {euler_adjoint<T>, support_gram<T>},
     .solve_lasso = solve<T>,
     .solve_separable = solve_by_coordinates<T, SeparableProx>,
     .solve_norm_penalty = solve_by_coordinates<T, GroupProx>,
@@ -108,7 +111,8 @@ constexpr Kernels<T> kTable = {
 
 // Constant-initialised: no code of this instruction set runs until it is chosen.
 extern constinit const KernelSet kKernels = {
-    {find_builtin, find_thresholds, apply_activation, apply_cost},
+    {find_builtin, find_thresholds, apply_activation, apply_cost,
+     differentiate<&Derivatives::by_state>, differentiate<&Derivatives::by_lam>},
     {push_fixed<int16_t>, fixed_residual, push_implicit_fixed<int16_t>},
     kTable<float>,
     kTable<double>,

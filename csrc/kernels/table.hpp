@@ -3,6 +3,7 @@
 
 #include "kernels/dictionary/fourier/types.hpp"
 #include "kernels/hopfield/types.hpp"
+#include "kernels/lca/gradient/types.hpp"
 #include "kernels/lca/simulate/types.hpp"
 #include "kernels/lca/solve/convolution/types.hpp"
 #include "kernels/lca/solve/greedy/types.hpp"
@@ -44,6 +45,7 @@ struct Kernels {
   FourierKernels<T> fourier;
   ConvolvedLassoKernels<T> convolved_lasso;
   LearningKernels<T> learning;
+  GradientKernels<T> gradient;
 
   using Solve = Index (*)(const SolveTask<T>&, SparseRows<T>& codes, Interrupt, Workspace);
   Solve solve_lasso, solve_separable, solve_norm_penalty;
@@ -121,6 +123,7 @@ struct ActivationKernels {
   using Map = void (*)(const Activation&, const double* x, const double* lam, double* out,
                        Index count);
   Map activate, cost;
+  Map by_state, by_lam;  // the derivatives of a built-in T, at the state that gives the code x
 };
 
 struct IntegerKernels {

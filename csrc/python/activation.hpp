@@ -28,6 +28,8 @@ struct ActivationBinding {
   static py::array map(const Activation& self, py::handle x, py::handle lam, const py::tuple& run) {
     const Index size = Index(py::len(x));
     const double *given = vector_of<double>(x, size), *weights = vector_of<double>(lam, size);
+    require(!self.activate || Kernel == &ActivationKernels::activate ||
+            Kernel == &ActivationKernels::cost);
     py::array_t<double> values(size);
     double* out = values.mutable_data();
     Call(run).run([&](Job& job) {
@@ -67,7 +69,9 @@ struct ActivationBinding {
         .def_static("built_in", &built_in)
         .def_static("compiled", &compiled)
         .def("activate", &map<&ActivationKernels::activate>)
-        .def("cost", &map<&ActivationKernels::cost>);
+        .def("cost", &map<&ActivationKernels::cost>)
+        .def("by_state", &map<&ActivationKernels::by_state>)
+        .def("by_lam", &map<&ActivationKernels::by_lam>);
     py::class_<OwnedPenalty>(module, "Penalty").def(py::init(&penalty));
   }
 };

@@ -3,6 +3,7 @@
 #include "python/capsules.hpp"
 #include "python/conversions.hpp"
 #include "python/convolution.hpp"
+#include "python/gradient.hpp"
 #include "python/greedy.hpp"
 #include "python/hopfield.hpp"
 #include "python/lca.hpp"
@@ -80,6 +81,8 @@ PYBIND11_MODULE(_native, module) {
   ActivationBinding::bind(module);
   bind_dictionary<float>(module, "Dictionary32");
   bind_dictionary<double>(module, "Dictionary64");
+  GradientBinding<float>::bind(module, "Patches32");
+  GradientBinding<double>::bind(module, "Patches64");
   bind_retrieval_loop(module);
   MemoryBinding<float>::bind(module, "Memory32");
   MemoryBinding<double>::bind(module, "Memory64");

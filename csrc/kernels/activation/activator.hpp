@@ -76,8 +76,13 @@ class Activator {
   double cost(double a, Weight weight) {
     if (is_users())
       return prox_.from_user(prox_.from_user(call_user(activation_.cost, a, weight.lam)));
-    const Prox own{weight.ridge >= 0 ? Wide(weight.ridge) : prox_.parameter, prox_.from_user};
-    return functions_.cost(own, abs(a), weight.lam);
+    return functions_.cost(prox_for(weight), abs(a), weight.lam);
+  }
+
+  // Those of a built-in T, at the state that gives a ≠ 0.
+  Derivatives derivatives(double a, Weight weight) const {
+    const Derivatives own = functions_.derivatives(prox_for(weight), abs(a), weight.lam);
+    return {own.by_state, a < 0 ? -own.by_lam : own.by_lam};
   }
 
   // The edge of the dead zone. For a user's function it is found by bisection, which is valid
@@ -104,6 +109,10 @@ class Activator {
   }
 
  private:
+  Prox prox_for(Weight weight) const {
+    return {weight.ridge >= 0 ? Wide(weight.ridge) : prox_.parameter, prox_.from_user};
+  }
+
   // Takes its arguments in scaled units, and returns the result in the user's units.
   double call_user(UserFunction function, double own_x, double own_lam) {
     const Wide x = Wide(to_user_(own_x)), lam = Wide(to_user_(own_lam));

@@ -55,4 +55,12 @@ inline void apply_cost(const Activation& activation, const double* a, const doub
   }
 }
 
+// out[i] = a derivative of a built-in T at lam[i], and at the state that gives the code a[i] ≠ 0.
+template <double Derivatives::* Which>
+void differentiate(const Activation& activation, const double* a, const double* lam, double* out,
+                   Index count) {
+  const Activator activator(activation, false);
+  for (Index i = 0; i < count; ++i) out[i] = activator.derivatives(a[i], {lam[i], 0}).*Which;
+}
+
 }  // namespace pylca::PYLCA_ISA

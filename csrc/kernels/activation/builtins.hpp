@@ -18,9 +18,15 @@ struct Response {
   Real code, leak;
 };
 
+// ∂T/∂u and ∂T/∂λ.
+struct Derivatives {
+  double by_state, by_lam;
+};
+
 // The base of the activations. Each defines respond(excess, threshold, λ), where the excess is u −
-// threshold > 0, and cost(a, λ) = λC(a) for a > 0. States, codes and λ may be in any common unit.
-// `from_user` converts a parameter that has the dimension of a code to that unit.
+// threshold > 0. For a > 0 it defines cost(a, λ) = λC(a), and derivatives(a, λ) at the state that
+// gives a. States, codes and λ may be in any common unit. `from_user` converts a parameter that has
+// the dimension of a code to that unit.
 struct Prox {
   Wide parameter;
   Rescale from_user;
@@ -37,6 +43,7 @@ struct Soft : Prox {
 
   Response respond(Real excess, Real, Real lam) const { return {excess, lam}; }
   double cost(double a, double lam) const { return lam * a; }
+  Derivatives derivatives(double, double) const { return {1, -1}; }
 };
 
 // The elastic net (Zou and Hastie, 2005), with the parameter l2: T(u) = max(u − λ, 0)/(1 + l2), and
@@ -54,6 +61,9 @@ struct ElasticNet : Prox {
     return {code, lam + l2 * code};
   }
   double cost(double a, double lam) const { return (lam + parameter * a / 2) * a; }
+  Derivatives derivatives(double, double) const {
+    return {1 / (1 + parameter), -1 / (1 + parameter)};
+  }
 };
 
 // The smoothly clipped absolute deviation (Fan and Li, 2001), with the parameter κ. T(u) is the
@@ -69,6 +79,11 @@ struct Scad : Prox {
   double cost(double a, double lam) const {
     const double capped = min(a, parameter * lam);
     return lam * capped - square(max(capped - lam, 0.0)) / (2 * (parameter - 1));
+  }
+  Derivatives derivatives(double a, double lam) const {
+    if (a <= lam) return {1, -1};
+    if (a >= parameter * lam) return {1, 0};
+    return {(parameter - 1) / (parameter - 2), -parameter / (parameter - 2)};
   }
 };
 
@@ -87,6 +102,10 @@ struct Mcp : Prox {
     const double capped = min(a, parameter * lam);
     return (lam - capped / (2 * parameter)) * capped;
   }
+  Derivatives derivatives(double a, double lam) const {
+    const double slope = parameter / (parameter - 1);
+    return a < parameter * lam ? Derivatives{slope, -slope} : Derivatives{1, 0};
+  }
 };
 
 // The non-negative garrote (Breiman, 1995; Gao, 1998): T(u) = max(u − λ²/u, 0), and λC(a) =
@@ -102,6 +121,10 @@ struct Garrote : Prox {
     if (!(a < lam * 0x1p1000)) return 0;
     const double u = a / 2 + __builtin_hypot(a / 2, lam);
     return lam * (lam * (__builtin_asinh(a / (2 * lam)) + a / (2 * u)));
+  }
+  Derivatives derivatives(double a, double lam) const {
+    const double share = lam / (a / 2 + __builtin_hypot(a / 2, lam));
+    return {1 + share * share, -2 * share};
   }
 };
 
@@ -129,6 +152,10 @@ struct LogSum : Prox {
     return {code, lam * (s / (s + code))};
   }
   double cost(double a, double lam) const { return lam * (scale() * __builtin_log1p(a / scale())); }
+  Derivatives derivatives(double a, double lam) const {
+    const double share = scale() / (scale() + a), slope = 1 / (1 - share * lam / (scale() + a));
+    return {slope, -slope * share};
+  }
 
   // For λ > s, T jumps at the state where that root and a = 0 have the same objective.
   double threshold(double lam) const {
@@ -150,6 +177,7 @@ struct Hard : Prox {
 
   Response respond(Real excess, Real, Real lam) const { return {excess + lam, Real{}}; }
   double cost(double, double lam) const { return lam * lam / 2; }
+  Derivatives derivatives(double, double) const { return {1, 0}; }
 };
 
 // An activation as a table of functions, so that the solvers and the simulator are compiled once
@@ -164,6 +192,7 @@ struct ProxFunctions {
                   Wide* code, Wide* leak, Index count, const Wide* ridges) noexcept;
   double (*cost)(const Prox&, double a, double lam);
   double (*threshold)(const Prox&, double lam);
+  Derivatives (*derivatives)(const Prox&, double a, double lam);
 };
 
 template <class Builtin>
@@ -185,11 +214,15 @@ PYLCA_HOT void respond_to_all(const Prox& prox, const Wide* excess, const Wide* 
 
 template <class Builtin>
 constexpr ProxFunctions functions_of() {
-  ProxFunctions builtin{Builtin::kName,          Builtin::kFamily, Builtin::kParameterAbove,
-                        respond_to_all<Builtin>, nullptr,          nullptr};
+  ProxFunctions builtin{
+      Builtin::kName, Builtin::kFamily, Builtin::kParameterAbove, respond_to_all<Builtin>, nullptr,
+      nullptr,        nullptr};
 #if !defined(PYLCA_FIRMWARE)
   builtin.cost = [](const Prox& prox, double a, double lam) { return Builtin{prox}.cost(a, lam); };
   builtin.threshold = [](const Prox& prox, double lam) { return Builtin{prox}.threshold(lam); };
+  builtin.derivatives = [](const Prox& prox, double a, double lam) {
+    return Builtin{prox}.derivatives(a, lam);
+  };
 #endif
   return builtin;
 }

@@ -98,4 +98,12 @@ PYLCA_INLINE constexpr bool group_screening_pays(Index screened, Index groups, I
 // Gathering a neuron costs about as much as evaluating a whole SIMD vector in place.
 inline constexpr Index kSparseActivationDivisor = 8;
 
+// ---- Gradients ----
+
+// The parts of a batch that each sum their own gradient of Φ, which has this many entries. More
+// parts keep more threads busy, but take memory and must be added up.
+PYLCA_INLINE constexpr Index gradient_parts(Index entries) {
+  return clamp<Index>((1 << 21) / (entries + 1), 4, 64);
+}
+
 }  // namespace pylca::tuning

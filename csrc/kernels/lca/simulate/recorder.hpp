@@ -47,6 +47,7 @@ class HistoryRecorder {
       if (history.error) history.error[at] = now.error();
       if (history.residual) history.residual[at] = residual;
       if (history.active) history.active[at] = active_count(run.neurons);
+      if (history.sink) history.sink->put(row, snapshot, write_code(run, latest_, 0));
     }
   }
 
