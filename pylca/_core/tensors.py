@@ -10,36 +10,39 @@ import torch
 from torch import Tensor
 
 _backends: Any = torch.backends
-_PRECISIONS = (
-    _backends.cuda.matmul,
-    _backends.cudnn.conv,
-    _backends.mkldnn.matmul,
-    _backends.mkldnn.conv,
+_EXACT = ("ieee", "none")
+# Each setting, and the values under which products are exact and the same from run to run.
+_SETTINGS = (
+    (_backends.cuda.matmul, "fp32_precision", _EXACT),
+    (_backends.cudnn.conv, "fp32_precision", _EXACT),
+    (_backends.mkldnn.matmul, "fp32_precision", _EXACT),
+    (_backends.mkldnn.conv, "fp32_precision", _EXACT),
+    (_backends.cudnn, "deterministic", (True,)),
+    (_backends.cudnn, "benchmark", (False,)),
 )
 
 
 class _ExactProducts:
-    """Switches off TF32 and bfloat16 products. The settings are global, so users are counted."""
+    """Applies `_SETTINGS`. They are global, so their users are counted."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
-        self._saved: list[tuple[Any, str]] = []
+        self._saved: list[tuple[Any, str, Any]] = []
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                settings = [(owner, owner.fp32_precision) for owner in _PRECISIONS]
-                self._saved = [pair for pair in settings if pair[1] not in ("ieee", "none")]
-                for owner, _ in self._saved:
-                    owner.fp32_precision = "ieee"
+                for owner, name, allowed in _SETTINGS:
+                    if (value := getattr(owner, name)) not in allowed:
+                        self._saved.append((owner, name, value))
+                        setattr(owner, name, allowed[0])
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
-            if not self._users:
-                for owner, precision in self._saved:
-                    owner.fp32_precision = precision
+            while self._saved and not self._users:
+                setattr(*self._saved.pop())
 
 
 _EXACT_PRODUCTS = _ExactProducts()

@@ -43,20 +43,16 @@ class TensorFilters:
     circular: bool
 
     def forward(self, codes: Tensor) -> Tensor:
-        padded = torch.convolution(codes, self.weight, None, *self._settings(transposed=True))
-        if not self.circular:
-            return torch.nn.functional.pad(padded, [-width for width in self._widths()])
-        for dim, axis in enumerate(self.axes, 2):
-            padded = _wrapped_around(padded, dim, axis)
-        return padded
+        settings = self._settings(transposed=True)
+        return self.unpadded(torch.convolution(codes, self.weight, None, *settings))
 
     def adjoint(self, signals: Tensor) -> Tensor:
-        return torch.convolution(self._padded(signals), self.weight, None, *self._settings())
+        return torch.convolution(self.padded(signals), self.weight, None, *self._settings())
 
     def outer(self, signals: Tensor, codes: Tensor) -> Tensor:
         wanted = [False, True, False]  # the gradients of the input, the weight and the bias
         gradient: Tensor = torch.ops.aten.convolution_backward(
-            codes, self._padded(signals), self.weight, None, *self._settings(), wanted
+            codes, self.padded(signals), self.weight, None, *self._settings(), wanted
         )[1]
         return gradient
 
@@ -73,13 +69,22 @@ class TensorFilters:
     def _widths(self) -> list[int]:
         return [width for axis in self.axes[::-1] for width in (axis.before, axis.after)]
 
-    def _padded(self, signals: Tensor) -> Tensor:
+    def padded(self, signals: Tensor) -> Tensor:
+        """The signals, extended or cut to just what the filters cover."""
         if not self.circular:
             return torch.nn.functional.pad(signals, self._widths())
         for dim, axis in enumerate(self.axes, 2):
             places = torch.arange(-axis.before, axis.extent + axis.after, device=signals.device)
             signals = signals.index_select(dim, places % axis.extent)
         return signals
+
+    def unpadded(self, padded: Tensor) -> Tensor:
+        """The adjoint of `padded`."""
+        if not self.circular:
+            return torch.nn.functional.pad(padded, [-width for width in self._widths()])
+        for dim, axis in enumerate(self.axes, 2):
+            padded = _wrapped_around(padded, dim, axis)
+        return padded
 
 
 TensorDictionary = TensorMatrix | TensorFilters
