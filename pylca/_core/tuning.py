@@ -142,3 +142,8 @@ SPECTRAL_BOUND_MIN_ATOMS = 1 << 14
 # The factors of a Hopfield Jacobian are kept between Arnoldi products if they have at most this
 # many entries. Larger ones are computed again, to bound the memory.
 JACOBIAN_CACHE_MAX_ENTRIES = 1 << 23
+
+# ---- pylca.torch ----
+
+# A weight is prepared once for each shape of signal, and the least recently used forms are dropped.
+PREPARED_FORMS_PER_WEIGHT = 8

@@ -39,6 +39,25 @@ def placed(extent: int, size: int, stride: int, padding: str) -> Axis:
     return Axis(extent, size, min(stride, extent), before, (extent - 1) // stride + 1)
 
 
+def placed_axes(
+    extents: Sequence[int], size: Sequence[int], stride: Sequence[int], padding: str
+) -> list[Axis]:
+    """`placed` along each dimension, once the arguments are known to go together."""
+    if len(stride) != len(size):
+        raise ValueError(f"stride must be one number or {len(size)}, not {tuple(stride)}")
+    if not isinstance(padding, str) or padding not in PADDINGS:
+        raise ValueError(
+            f"padding must be one of {', '.join(map(repr, PADDINGS))}, not {padding!r}"
+        )
+    axes = [placed(*axis, padding) for axis in zip(extents, size, stride, strict=True)]
+    if padding in ("valid", "circular") and any(axis.size > axis.extent for axis in axes):
+        raise ValueError(
+            f"filters of size {tuple(size)} are larger than the signal, {tuple(extents)}, which "
+            'only padding="same" and "causal" allow'
+        )
+    return axes
+
+
 class Geometry(NamedTuple):
     """A convolution's sizes, as the extension takes them.
 
@@ -49,6 +68,11 @@ class Geometry(NamedTuple):
     channels: int
     filters: int
     circular: bool
+
+    @staticmethod
+    def of(axes: Sequence[Axis], channels: int, filters: int, circular: bool) -> "Geometry":
+        unused = [Axis(1, 1, 1, 0, 1)] * (3 - len(axes))
+        return Geometry(np.array([*unused, *axes], np.int64), channels, filters, circular)
 
 
 def sizes(value: Any, name: str) -> tuple[int, ...]:
@@ -131,29 +155,15 @@ class Convolution(Wrapper[Geometry]):
         self._signal_shape = sizes(signal_shape, "signal_shape")
         channels, extents, size = _reading(given.shape, self._signal_shape)
         self._stride = sizes(stride if np.ndim(stride) else [stride] * len(size), "stride")
-        if len(self._stride) != len(size):
-            raise ValueError(f"stride must be one number or {len(size)}, not {self._stride}")
-        if not isinstance(padding, str) or padding not in PADDINGS:
-            raise ValueError(
-                f"padding must be one of {', '.join(map(repr, PADDINGS))}, not {padding!r}"
-            )
-        if padding in ("valid", "circular") and np.any(np.greater(size, extents)):
-            raise ValueError(
-                f"filters of size {size} are larger than the signal, {tuple(extents)}, which only "
-                'padding="same" and "causal" allow'
-            )
+        axes = placed_axes(extents, size, self._stride, padding)
         self._padding = padding
         self._filters = arrays.contiguous(
             given, arrays.float_type(None, given.dtype), "filters"
         ).copy()
         if not (finite := np.isfinite(self._filters).reshape(len(given), -1).all(axis=1)).all():
             raise ValueError(f"filters has NaN or inf in filter {finite.argmin()}")
-        axes = [placed(*axis, padding) for axis in zip(extents, size, self._stride, strict=True)]
         self._code_shape = (len(given), *(axis.positions for axis in axes))
-        unused = [(1, 1, 1, 0, 1)] * (3 - len(axes))
-        self._inner = Geometry(
-            np.array(unused + axes, np.int64), channels, len(given), padding == "circular"
-        )
+        self._inner = Geometry.of(axes, channels, len(given), padding == "circular")
 
     @property
     def filters(self) -> Array:
