@@ -220,6 +220,7 @@ class Dictionary:
 class Dictionary32(Dictionary): ...
 class Dictionary64(Dictionary): ...
 
+@type_check_only
 class Patches:
     """Filters, one to a row, laid out for the gradient kernels. A matrix has one position."""
 

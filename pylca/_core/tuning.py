@@ -147,3 +147,12 @@ JACOBIAN_CACHE_MAX_ENTRIES = 1 << 23
 
 # A weight is prepared once for each shape of signal, and the least recently used forms are dropped.
 PREPARED_FORMS_PER_WEIGHT = 8
+
+# The backward pass of `solve` factors the supports of a matrix up to this size, and iterates on
+# larger ones. It takes as many signals at a time as fit into so many bytes, to stay in cache.
+MAX_FACTORED_SUPPORT = 256
+SUPPORT_PIECE_BYTES = 1 << 23
+
+# The engine's backward pass of `simulate` keeps sparse codes, so its checkpoints can be this far
+# apart at the least.
+MIN_STEPS_PER_CHECKPOINT = 128

@@ -4,4 +4,17 @@ from pylca._core.optional import require as _require
 
 _require("torch", "torch")
 
-__all__: list[str] = []
+from pylca.torch._layers import LCA, LCAConv1d, LCAConv2d, LCAConv3d
+from pylca.torch._lca_pytorch import from_lca_pytorch
+from pylca.torch._simulate import simulate
+from pylca.torch._solve import solve
+
+__all__ = [
+    "LCA",
+    "LCAConv1d",
+    "LCAConv2d",
+    "LCAConv3d",
+    "from_lca_pytorch",
+    "simulate",
+    "solve",
+]
