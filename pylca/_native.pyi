@@ -305,6 +305,19 @@ def stopping_distances(
 ) -> Array:
     """The move that counts as converged, for each spread. Only cosines have `norms`."""
 
+def largest_plain_score(is_float32: bool, /) -> float:
+    """Up to this size of β times a score, in bits, its rounding stays below the default `tol`."""
+
+PAD: int
+ATTENTION_QUERIES: int
+
+def attend32(
+    weighting: int, shares: int, arrays: dict[str, Array | None], run: RunOptions, /
+) -> bool:
+    """Attention or its gradients: see `AttentionBatch` in the engine. False for bad input."""
+
+attend64 = attend32
+
 def retrieve_defaults(is_float32: bool, /) -> tuple[float, int]:
     """The default `tol` and `max_iter`."""
 

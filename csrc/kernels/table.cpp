@@ -4,6 +4,7 @@
 #include "kernels/activation/apply.hpp"
 #include "kernels/dictionary/forward.hpp"
 #include "kernels/dictionary/fourier/products.hpp"
+#include "kernels/hopfield/attention/passes.hpp"
 #include "kernels/hopfield/similarities.hpp"
 #include "kernels/hopfield/single_query.hpp"
 #include "kernels/lca/evaluate.hpp"
@@ -107,6 +108,7 @@ constexpr Kernels<T> kTable = {
     .write_weights = write_weights<T>,
     .write_stats = write_stats<T>,
     .complete_stats = complete_stats<T>,
+    .attend = attend<T>,
 };
 
 // Constant-initialised: no code of this instruction set runs until it is chosen.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/dictionary/fourier/types.hpp"
-#include "kernels/hopfield/types.hpp"
+#include "kernels/hopfield/attention/types.hpp"
 #include "kernels/lca/gradient/types.hpp"
 #include "kernels/lca/simulate/types.hpp"
 #include "kernels/lca/solve/convolution/types.hpp"
@@ -115,6 +115,7 @@ struct Kernels {
   void (*write_stats)(const MemoryView<T>&, const Queries<T>&, const SoftmaxAccumulator<T>&,
                       RetrievalStats*);
   void (*complete_stats)(const MemoryView<T>&, const Queries<T>&, Index i, RetrievalStats&);
+  Index (*attend)(const AttentionTask<T>&, bool& sound, Interrupt, Workspace);
 };
 
 struct ActivationKernels {

@@ -1,5 +1,6 @@
 // pylca._native. Its signatures are documented in pylca/_native.pyi.
 #include "python/activation.hpp"
+#include "python/attention.hpp"
 #include "python/capsules.hpp"
 #include "python/conversions.hpp"
 #include "python/convolution.hpp"
@@ -84,6 +85,7 @@ PYBIND11_MODULE(_native, module) {
   GradientBinding<float>::bind(module, "Patches32");
   GradientBinding<double>::bind(module, "Patches64");
   bind_retrieval_loop(module);
+  bind_attention(module);
   MemoryBinding<float>::bind(module, "Memory32");
   MemoryBinding<double>::bind(module, "Memory64");
   StreamBinding<float>::bind(module, "Stream32", "FixedStream32", "Factors32");

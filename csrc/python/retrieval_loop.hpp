@@ -1,4 +1,5 @@
-// Lends the retrieval loop to Python, for memories whose updates are computed on other machines.
+// Lends the retrieval loop to Python, for memories whose updates are computed on other machines or
+// by PyTorch.
 #pragma once
 
 #include <cmath>
@@ -48,6 +49,9 @@ inline void bind_retrieval_loop(py::module_& module) {
   bind_methods<RetrieveMethod>(module, "retrieve", kRetrieveMethodNames);
   module.def("iterate", &iterate_in_python);
   module.def("stopping_distances", &stopping_distances);
+  module.def("largest_plain_score", [](bool is_float32) {
+    return is_float32 ? tuning::kLargestPlainScore<float> : tuning::kLargestPlainScore<double>;
+  });
   module.def("retrieve_defaults", [](bool is_float32) {
     const RetrievalStop stop =
         is_float32 ? kDefaultRetrievalStop<float> : kDefaultRetrievalStop<double>;

@@ -17,22 +17,26 @@ PYLCA_INLINE void add_rows(RowAt row, const T* weights, Index count, Index lengt
       prefetch);
 }
 
-// add_block() for the one or two SIMD vectors of columns that start at `at`.
+// add_block() for the one or two SIMD vectors of columns that start at `at`. The weight of row n in
+// sum i is weights[i·across + n·along].
 template <int Vectors, class T>
-PYLCA_HOT void add_strip(Rows<const T> block, Rows<const T> weights, Rows<T> sums, Index at) {
+PYLCA_INLINE void add_strip(Rows<const T> block, const T* weights, Index across, Index along,
+                            Rows<T> sums, Index at) {
   auto finish = [=](Index i, int v, const auto& column) {
     add_column(sums[i] + at + v * kLanes<T>, sums.stride, column);
   };
-  tiles<Vectors>(weights.data, weights.stride, 1, sums.count, block.data + at, block.count, finish,
+  tiles<Vectors>(weights, across, along, sums.count, block.data + at, block.count, finish,
                  block.stride);
 }
 
-// sums[i] += weights[i] · block. The rows of `block` and `sums` are padded.
-template <class T>
-void add_block(Rows<const T> block, Rows<const T> weights, Rows<T> sums) {
+// sums += weights · block, or weightsᵀ · block. The rows of `block` and `sums` are padded.
+template <bool Transposed = false, class T>
+PYLCA_HOT void add_block(Rows<const T> block, Rows<const T> weights, Rows<T> sums) {
+  const Index across = Transposed ? 1 : weights.stride, along = Transposed ? weights.stride : 1;
   Index at = 0;
-  for (; at + kLanes<T> < block.length; at += kPanel<T>) add_strip<2>(block, weights, sums, at);
-  if (at < block.length) add_strip<1>(block, weights, sums, at);
+  for (; at + kLanes<T> < block.length; at += kPanel<T>)
+    add_strip<2>(block, weights.data, across, along, sums, at);
+  if (at < block.length) add_strip<1>(block, weights.data, across, along, sums, at);
 }
 
 // Cache blocking for several ascending lists of row indices: the table is taken `stretch` rows at a

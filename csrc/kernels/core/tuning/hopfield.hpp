@@ -57,4 +57,7 @@ inline constexpr double kMostScatterDrop = 256, kMostNormDrop = 4;
 // within this factor of the move that would count as converged.
 inline constexpr int kStallMinima = 4, kStallFactor = 4096;
 
+// The attention kernel takes this many queries at once: a panel of the widest vectors.
+inline constexpr Index kAttentionQueries = 32;
+
 }  // namespace pylca::tuning
