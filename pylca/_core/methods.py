@@ -9,7 +9,7 @@ from pylca import _native
 _ON_GPU: dict[str, tuple[str, ...]] = {
     "solve": ("gpu-working-set", "gpu-proximal-gradient", "gpu-ols"),
     "simulate": (),
-    "retrieve": (),
+    "retrieve": ("gpu-attention", "gpu-full-list"),
 }
 NAMES = {call: (*_native.METHODS[call], *own) for call, own in _ON_GPU.items()}
 

@@ -115,6 +115,18 @@ DENSE_CHUNK_ENTRIES = 1 << 22
 ELIMINATION_MAX_ENTRIES = 1 << 24
 ELIMINATION_MAX_PRODUCTS = 1 << 28
 
+# ---- Hopfield updates in pylca.torch on the CPU ----
+
+# A memory of this many patterns is prepared as a `pylca.Hopfield` if it has this many queries.
+PREPARED_MIN_PATTERNS, PREPARED_MIN_QUERIES = 4096, 64
+
+# The attention kernel cuts a batch into about this many tasks, whatever the number of threads.
+ATTENTION_TASKS = 32
+# In the backward pass each task has its own gradients for the memory, which are then summed. A copy
+# must serve this many queries, and a memory's copies should not take more than this many bytes.
+ATTENTION_QUERIES_PER_COPY = 64
+ATTENTION_COPY_BYTES = 1 << 26
+
 # ---- The GPU ----
 
 # These follow from counts of bytes and operations. None has been tuned on hardware.
@@ -125,6 +137,11 @@ GPU_ALWAYS_FITS = 1 << 24
 GPU_PIECE_BYTES = 1 << 32
 # The default of `gram_limit` on a GPU, which is 32,768 atoms in float32.
 GPU_GRAM_LIMIT = 1 << 32
+
+# PyTorch's fused attention spreads only the queries over a GPU. It is used once there are this many
+# of them, or as many as patterns. Above this length its sums no longer stay in registers.
+FUSED_ATTENTION_QUERIES = 4096
+FUSED_ATTENTION_MAX_LENGTH = 128
 
 # ---- Largest eigenvalues ----
 

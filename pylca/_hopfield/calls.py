@@ -159,6 +159,8 @@ def retrieve_batch(
         request, tol, max_iter, recorder
     )
     history = recorder.history() if recorder else {}
+    # The statistics come from the host's patterns, so a result keeps no copy on a GPU alive.
+    engine = contents.store.engine if contents.store else engine
     return RetrievalData(
         batch, states, iterations, converged, unconverged, history, tol, used,
         engine, Request(states, *request[1:]),

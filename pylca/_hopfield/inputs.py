@@ -73,7 +73,7 @@ class Request(NamedTuple):
 
 
 class Engine(Protocol):
-    """The back end of a memory: `_native.Memory`, or the shards on a Dask cluster."""
+    """The back end of a memory: `_native.Memory`, a GPU, or the shards on a Dask cluster."""
 
     def step(self, request: tuple[Any, ...], /) -> Array: ...
     def associate(self, request: Request, /) -> Array: ...

@@ -2,13 +2,16 @@
 
 import os
 import threading
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from pylca._core import arrays, run_options
+from pylca._core import device as devices
 from pylca._core.arrays import Array
+from pylca._core.device import DeviceLike
 from pylca._core.memory_limit import require_memory
 from pylca._core.scalars import count, flag, number
 from pylca._core.sparse import csr
@@ -43,6 +46,10 @@ class Hopfield(HopfieldBase):
     copy : bool
         False lets the memory read large arrays and memmaps where they are. They must then not
         change, and are never written to.
+    device : str or torch.device, optional
+        "cuda" or "cuda:1" runs `step`, `associate` and `retrieve` on that GPU, which needs the
+        `torch` extra. Arguments and results stay NumPy's. The other calls run on the CPU, and so
+        does a retrieval that the GPU has no path for, as its `method` shows.
     threads, progress
         For storing the patterns, as in `retrieve`.
     """
@@ -57,10 +64,12 @@ class Hopfield(HopfieldBase):
         values: ArrayLike | None = None,
         dtype: DTypeLike | None = None,
         copy: bool = True,
+        device: DeviceLike = None,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> None:
         flag(copy, "copy")
+        self._gpu = devices.parse(device, kernels=False)
         given = arrays.real_array(patterns, "patterns")
         if given.ndim != 2 or given.shape[1] == 0:
             raise ValueError(
@@ -82,10 +91,13 @@ class Hopfield(HopfieldBase):
         )
 
     def _hold(self, store: Store) -> None:
-        shape = store.value_shape if store.values else None
+        shape, engine = store.value_shape if store.values else None, store.engine
+        if self._gpu is not None:
+            on_gpu = import_module("pylca._hopfield.tensors.engine").DeviceEngine
+            engine = on_gpu(store, self._gpu, self.alpha, self.similarity)
         # This is one assignment, which neither another thread nor Ctrl-C can split.
         self._inner = self._inner._replace(
-            engine=store.engine,
+            engine=engine,
             patterns=store.held,
             size=store.size,
             value_shape=shape,
@@ -98,6 +110,11 @@ class Hopfield(HopfieldBase):
     @property
     def _store(self) -> Store:
         return store_of(self._inner)
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu", or a GPU such as "cuda:0"."""
+        return devices.name_of(self._gpu)
 
     @property
     def indices(self) -> Array:
@@ -280,13 +297,15 @@ class Hopfield(HopfieldBase):
             patterns=store.patterns.array[rows],
             values=store.values and store.values.array[rows].reshape(-1, *store.value_shape),
             **numbers,
+            **({} if self._gpu is None else {"device": self.device}),
             **{name: getattr(self, name) for name in ("beta", "alpha", "similarity")},
         )
 
     def __setstate__(self, state: State) -> None:
         fields = current("Hopfield", state)
         indices, size = fields.pop("indices", None), fields.pop("size", None)
-        Hopfield.__init__(self, **fields)
+        gpu = devices.restored(fields.pop("device", "cpu"), kernels=False)
+        Hopfield.__init__(self, **fields, device=None if gpu is None else devices.name_of(gpu))
         if indices is not None:
             numbering = Numbering.of(np.array(indices, np.int64), size)
             self._hold(self._store._replace(numbering=numbering))

@@ -1,0 +1,1 @@
+"""Hopfield updates on PyTorch's tensors. Importing one of these modules loads PyTorch."""
