@@ -1,0 +1,1 @@
+"""Hopfield retrieval as a differentiable function and as a layer."""
