@@ -1,10 +1,14 @@
 """What this machine can do, as NumPy's BLAS shows it."""
 
+import ctypes
+import re
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from threadpoolctl import threadpool_info
 
 from pylca._core.arrays import DType
@@ -48,3 +52,11 @@ def limits(dtype: DType, tiny: bool) -> dict[str, float]:
         "GFLOP/s": 2e-9 * multiply_adds / best_time(product, 0.01 if tiny else 1),
         "GB/s": 1e-9 * X.nbytes / best_time(lambda: X @ X[0], 0.01 if tiny else 1),
     }
+
+
+def peak_from_now() -> Callable[[], int]:
+    """A function that gives the most bytes that this process has since taken. Linux only."""
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that is free but resident would not count
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before, status = psutil.Process().memory_info().rss, Path("/proc/self/status")
+    return lambda: 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) - before

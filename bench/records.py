@@ -9,7 +9,7 @@ OURS = "pylca"
 @dataclass(frozen=True)
 class Entry:
     implementation: str
-    seconds: float  # or instructions, if the benchmark is `counted`
+    seconds: float  # or instructions if the benchmark is `counted`, or bytes if it is of `memory`
     error: float | None  # None for a hardware limit, which computes no answer
     iterations: float | None = None
 
@@ -24,6 +24,7 @@ class Benchmark:
     entries: list[Entry] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # packages that are not installed
     counted: bool = False
+    memory: bool = False
 
     @classmethod
     def loaded(cls, fields: dict[str, Any]) -> "Benchmark":

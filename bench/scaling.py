@@ -1,16 +1,13 @@
 """Time and peak memory against the number of atoms. Each size gets a fresh process. Linux only."""
 
 import multiprocessing
-import re
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
-import psutil
 
 import pylca
 from bench import images, machine, workloads
@@ -50,17 +47,9 @@ def sound(samples: int, dtype: DType) -> Problem:
     return pylca.Convolution(tones[:, None].astype(dtype), y.shape, stride=4), y, 0.05
 
 
-def _peak_from_now() -> Callable[[], int]:
-    """Returns a function that gives the most megabytes that have been added since."""
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before, status = psutil.Process().memory_info().rss, Path("/proc/self/status")
-    peak = lambda: 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0])
-    return lambda: round((peak() - before) / 1e6)
-
-
 def _learning(atoms: int, dtype: DType, tiny: bool) -> dict[str, Any]:
     Y, starts, solves = activations(workloads.size(65_000, tiny)).astype(dtype), [], []
-    peak, code = _peak_from_now(), Coding.code
+    peak, code = machine.peak_from_now(), Coding.code
 
     def timed(*arguments: Any) -> Any:
         start, result = time.perf_counter(), code(*arguments)
@@ -75,7 +64,7 @@ def _learning(atoms: int, dtype: DType, tiny: bool) -> dict[str, Any]:
         "atoms": atoms,
         "a step's `solve` seconds": min(solves),
         "the rest of a step seconds": float(np.min(np.diff(starts) - solves[:-1])),
-        "peak MB over the data": peak(),
+        "peak MB over the data": round(peak() / 1e6),
     }
 
 
@@ -83,12 +72,12 @@ def _row(
     build: Callable[[int, DType], Problem], size: int, dtype: DType, _: bool
 ) -> dict[str, Any]:
     Phi, y, lam = build(size, dtype)
-    peak, quiet = _peak_from_now(), {"threads": machine.THREADS}
+    peak, quiet = machine.peak_from_now(), {"threads": machine.THREADS}
     prepare = lambda: pylca.LCA(Phi, lam, copy=False, gram_limit=0, **quiet)
     row = {"atoms": Phi.shape[1], "prepare seconds": machine.best_time(prepare)}
     net = prepare()
     row["`solve` seconds"] = machine.best_time(lambda: net.solve(y, **quiet))
-    megabytes = peak()
+    megabytes = round(peak() / 1e6)
     rate = 0.1 if build is matrix else 0.9 * net.max_step
     row["100 steps seconds"] = machine.best_time(lambda: net.simulate(y, 100, dt=rate, **quiet))
     return row | {"peak MB over the inputs, up to `solve`": megabytes}

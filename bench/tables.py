@@ -14,6 +14,8 @@ def duration(seconds: float) -> str:
 def _cost(benchmark: Benchmark, entry: Entry) -> str:
     if benchmark.counted:
         return f"{float(f'{entry.seconds:.3g}'):,.0f} instructions"
+    if benchmark.memory:
+        return f"{float(f'{entry.seconds / 1e6:.3g}'):,g} MB"
     return duration(entry.seconds)
 
 
