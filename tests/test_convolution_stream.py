@@ -99,6 +99,22 @@ def test_smooth_filters_on_a_tone_that_starts_and_ends_abruptly(length):
     assert_near_minimum(filters, np.cos(0.3 * np.arange(length))[None], 0.1)
 
 
+@pytest.mark.parametrize("name", ["tone", "offset", "chirp"])
+@pytest.mark.parametrize("count", [1, 4])
+def test_signals_that_the_filters_hardly_pass(rng, name, count):
+    n, carriers = np.arange(1500), np.linspace(1, 2, count)[:, None, None]
+    filters = unit(np.hanning(40) * np.cos(carriers * np.arange(40)))
+    y = {"tone": np.cos(0.7 * n), "offset": np.ones(1500), "chirp": np.cos(3e-4 * n * n)}[name]
+    y = y + 0.02 * rng.standard_normal((1, 1500))
+    lam = 0.03 * pylca.LCA(pylca.Convolution(filters, y.shape), 1).lam_max(y)
+    assert_near_minimum(filters, y, lam)
+
+
+def test_a_sound_that_stops_against_its_prediction_gives_no_warning():
+    filters = unit(np.hanning(16) * np.cos(np.arange(16))[None, None])
+    assert_near_minimum(filters, np.cos(np.arange(2000))[None] * (np.arange(2000) < 200), 0.5)
+
+
 def test_filters_of_unlike_norms_with_a_weight_each(filters, y):
     norms, lam = np.array([1e-3, 1, 1e3, 0, 1]), np.array([1e-3, 2, 1e3, 1, np.inf])
     assert_near_minimum(filters * norms[:, None, None], y, lam)
@@ -145,7 +161,10 @@ def test_the_latency_is_as_stated(filters, y, stride, latency):
 
 def test_the_default_lookahead_follows_the_energy_of_the_filters():
     assert pylca.ConvolutionStream(np.eye(1, 100), 1).lookahead == 0
-    assert 150 < pylca.ConvolutionStream(np.ones((1, 100)), 1).lookahead < 200
+    abrupt, fading = np.ones((32, 100)), np.tile(np.hanning(400), (32, 1))
+    assert 700 < pylca.ConvolutionStream(abrupt, 1).lookahead < 1000
+    assert 200 < pylca.ConvolutionStream(fading, 1).lookahead < 400
+    assert pylca.ConvolutionStream(fading, 1, stride=32).lookahead > 1600
 
 
 def test_the_state_does_not_grow(rng, filters):
@@ -153,7 +172,7 @@ def test_the_state_does_not_grow(rng, filters):
     for _ in range(2):
         stream.push(rng.standard_normal((2, 100 * 256)))
         sizes.append(len(pickle.dumps(stream)))
-    assert sizes[1] < 1.1 * sizes[0] < 20_000
+    assert sizes[1] < 1.1 * sizes[0] < 40_000
 
 
 def test_a_clock_beyond_32_bits(filters, y):

@@ -1,8 +1,9 @@
-// Binds what a convolution's stream needs. pylca/_stream/convolution.py moves the window.
+// Binds what a convolution's stream needs. pylca/_audio/window.py moves the window.
 #pragma once
 
 #include "engine/dictionary/placed_filters.hpp"
 #include "engine/lca/convolution/window.hpp"
+#include "engine/lca/convolution/window_prediction.hpp"
 #include "python/convolution.hpp"
 
 namespace pylca {
@@ -24,8 +25,8 @@ struct WindowBinding {
   }
 
   static py::tuple solve(WindowLasso& self, py::handle signal, const py::tuple& seen,
-                         const py::tuple& positions, float future_weight, Index max_rounds,
-                         py::handle atoms, py::handle values, const py::tuple& run) {
+                         const py::tuple& positions, Index max_rounds, py::handle atoms,
+                         py::handle values, const py::tuple& run) {
     const Geometry& geometry = self.model().convolution->geometry;
     const Index extent = geometry.axes[2].extent, count = Index(py::len(atoms));
     const Rows<const double> rows = rows_of<double>(signal, geometry.channels, extent);
@@ -37,7 +38,6 @@ struct WindowBinding {
                     positions[0].cast<Index>(),
                     positions[1].cast<Index>(),
                     positions[2].cast<Index>(),
-                    future_weight,
                     max_rounds,
                     new_atoms.data(),
                     new_values.data(),
@@ -53,6 +53,17 @@ struct WindowBinding {
     Call(run).run([&](Job& job) { self.solve(job, task); });
     return py::make_tuple(py::array_t<int32_t>(task.count, task.atoms),
                           py::array_t<double>(task.count, task.values), task.converged);
+  }
+
+  static py::array predict(py::handle signal, Index count, const py::tuple& run) {
+    const Rows<const double> past = rows_of<double>(signal);
+    require(count >= 0);
+    const NewRows<double> future(past.count, count);
+    Call(run).run([&](Job&) {
+      for (Index c = 0; c < past.count; ++c)
+        predict_linearly({past[c], size_t(past.length)}, {future.rows[c], size_t(count)});
+    });
+    return future.array;
   }
 
   // `given` is (filters, the place of each atom's first tap, each atom's filter).
@@ -89,6 +100,7 @@ struct WindowBinding {
   static void bind(py::module_& module) {
     py::class_<WindowLasso>(module, "WindowLasso").def(py::init(&make)).def("solve", &solve);
     module.def("add_filters", &add_filters).def("correlate_filters", &correlate_filters);
+    module.def("predict_linearly", &predict);
   }
 };
 

@@ -12,8 +12,8 @@ import numpy as np
 from pylca._audio.codes import FilterBank
 from pylca._core.arrays import Array
 
-# The most that Σ|a|·|φᵀr − λ·sign(a)| may be, as a share of the objective. Among 900 random
-# problems, the 14 that ended over 1% above their minimum were beyond it, and 3 of the others.
+# The most that Σ|a|·|φᵀr − λ·sign(a)| may be, as a share of the objective. Below this, the
+# excess over the minimum was at most 2% on random problems.
 _MOST_VIOLATION = 0.25
 # Fewer codes say too little, unless the recording has no more.
 _LEAST_CODES = 200

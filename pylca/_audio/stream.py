@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pylca._audio.codes import FilterBank
-from pylca._audio.window import SlidingWindow, WindowState, default_lookahead
+from pylca._audio.horizon import default_lookahead
+from pylca._audio.window import SlidingWindow, WindowState
 from pylca._core import arrays, run_options
 from pylca._core.arrays import FLOAT64, Array, DType, read_only
 from pylca._core.errors import ConvergenceWarning
@@ -63,15 +64,16 @@ class ConvolutionStream:
         shape = len(self._filters), -1, self._filters.shape[-1]
         self._bank = bank = FilterBank(self._filters.reshape(shape))
         self._lam = _checked_lam(lam, bank.count)
+        stride, nonneg = count(stride, "stride"), flag(nonneg, "nonneg")
+        if lookahead is None:
+            lookahead = default_lookahead(bank, stride, nonneg)
         self._window = SlidingWindow(
             bank,
             np.full(bank.count, self._lam),
-            stride=count(stride, "stride"),
+            stride=stride,
             block=count(block, "block"),
-            lookahead=count(
-                default_lookahead(bank) if lookahead is None else lookahead, "lookahead", 0
-            ),
-            nonneg=flag(nonneg, "nonneg"),
+            lookahead=count(lookahead, "lookahead", 0),
+            nonneg=nonneg,
             max_iter=count(max_iter, "max_iter"),
         )
         self._state = self._window.start()

@@ -3,6 +3,9 @@
 This is receding-horizon optimisation. The window ends at the next multiple of the block. Once it is
 full it is solved, the codes of its oldest block become final and are subtracted from the samples,
 and the others are the start of the next solve.
+
+Codes near the end of a window suit a signal that ends there, and with a tone or an offset they can
+mislead the codes many filter lengths before them. So the window goes on with predicted samples.
 """
 
 from collections.abc import Iterator
@@ -12,20 +15,16 @@ import numpy as np
 
 from pylca import _native
 from pylca._audio.codes import FIELDS, QUIETLY, FilterBank
+from pylca._audio.horizon import predicted_samples
 from pylca._audio.kkt import KktCheck
-from pylca._core.arrays import Array
+from pylca._core.arrays import FLOAT64, Array
 from pylca._core.errors import TooLargeError
 from pylca._core.memory_limit import require_memory
 from pylca._core.state import State
 from pylca._dictionary.convolution import Geometry
 
 _WIDEST_VECTOR = 16  # the kernels may read so many entries at once
-# The default lookahead ignores this share of the filters' energy at each end.
-_NEGLIGIBLE_ENERGY = 0.04
-# The samples that have not yet arrived count as zeros of this weight. With 0, an offset outside the
-# filters' band made a stream diverge. With 1 none can, but the excess objective on a tone was over
-# twice as large. So a stream turns to 1 only once its codes have failed their check.
-_FUTURE_WEIGHT = 0.1
+_HISTORY = 1024  # the samples from which the next ones are predicted
 
 
 class WindowState(NamedTuple):
@@ -34,6 +33,7 @@ class WindowState(NamedTuple):
     pushed: int
     final: int  # the codes of earlier times have been returned
     residual: Array  # the window's samples, less the final atoms
+    recent: Array  # the last samples as they were pushed, at most _HISTORY
     atoms: Array  # of the codes that are not final: position in the window · K + filter, ascending
     values: Array  # for the scaled filters
     converged: bool  # whether all windows have
@@ -42,21 +42,6 @@ class WindowState(NamedTuple):
 
 # Each new state, with the codes that became final on the way to it.
 Steps = Iterator[tuple[WindowState, Array]]
-
-
-def default_lookahead(bank: FilterBank) -> int:
-    """Enough to see the energy of the atoms that overlap a final one, and of their neighbours.
-
-    Among 300 random problems, five ended over 1% above their minimum with one step of neighbours,
-    and two with both.
-    """
-    peaks = np.abs(bank.rows).max(axis=1, keepdims=True)
-    energy = np.square(bank.rows / np.where(peaks > 0, peaks, 1))
-    energy /= np.maximum(energy.sum(axis=1, keepdims=True), 1)
-    pooled = energy.reshape(-1, bank.taps).sum(axis=0).cumsum()
-    shares = np.array([_NEGLIGIBLE_ENERGY, 1 - _NEGLIGIBLE_ENERGY])
-    first, last = map(int, pooled.searchsorted(shares * pooled[-1]))
-    return max(last + 2 * (last - first) - (bank.taps - 1), 0)
 
 
 class SlidingWindow:
@@ -76,10 +61,11 @@ class SlidingWindow:
         self.block = stride * self._positions_before(block)
         self.lookahead = stride * self._positions_before(lookahead)
         self.latency = self.block + bank.taps - 1 + self.lookahead
-        positions = self._positions_before(self.latency)
+        self._predicted = predicted_samples(bank, stride)
+        positions = self._positions_before(self.latency + self._predicted)
         # The window has room for the whole of its last atom.
-        self._span = (positions - 1) * stride + max(bank.taps, stride)
-        self._shape = bank.channels, self._span + _WIDEST_VECTOR
+        span = (positions - 1) * stride + max(bank.taps, stride)
+        self._shape = bank.channels, span + _WIDEST_VECTOR
         _require_room(bank, self._shape[1], positions)
         # The kernels take each filter divided by a power of two that brings its peak near 1.
         self._exponents = np.frexp(np.abs(bank.rows).max(axis=1))[1]
@@ -97,7 +83,8 @@ class SlidingWindow:
         bank = self._bank
         check = KktCheck(np.zeros((bank.channels, bank.taps)), bank.joined())
         no_codes = np.empty(0, np.int32), np.empty(0)
-        return WindowState(0, 1 - bank.taps, np.zeros(self._shape), *no_codes, True, check)
+        no_samples = np.zeros(self._shape), np.empty((bank.channels, 0))
+        return WindowState(0, 1 - bank.taps, *no_samples, *no_codes, True, check)
 
     def push(self, state: WindowState, samples: Array) -> Steps:
         """Takes the samples a block at a time."""
@@ -108,7 +95,10 @@ class SlidingWindow:
             # The samples are added, since atoms that were flushed may already reach here.
             residual = state.residual.copy()
             residual[:, filled : filled + size] += samples[:, :size]
-            state = state._replace(pushed=state.pushed + size, residual=residual)
+            recent = np.concatenate([state.recent, samples[:, :size]], axis=1, dtype=FLOAT64)
+            state = state._replace(
+                pushed=state.pushed + size, residual=residual, recent=recent[:, -_HISTORY:].copy()
+            )
             samples = samples[:, size:]
             if filled + size < self.latency:
                 yield state, self._bank.joined()
@@ -131,18 +121,29 @@ class SlidingWindow:
     def _settle(self, state: WindowState, origin: int, is_last: bool) -> tuple[WindowState, Array]:
         """Solves the window, and takes out the codes of its oldest block, or all if it is last."""
         bank = self._bank
-        final = state.pushed if is_last else max(state.final, origin + self.block)
-        first, settled, last = (
-            self._positions_before(time - origin) for time in (state.final, final, state.pushed)
+        signal, filled = state.residual.copy(), state.pushed - origin
+        if is_last:
+            final, coded, seen = state.pushed, filled, filled
+        else:
+            # Zeros after the prediction keep the last atoms from having huge tails.
+            final = max(state.final, origin + self.block)
+            coded, seen = filled + self._predicted, self._shape[1]
+            signal[:, filled:coded] += _native.predict_linearly(
+                state.recent, self._predicted, QUIETLY
+            )
+        first, settled, last = map(
+            self._positions_before, (state.final - origin, final - origin, coded)
         )
+        # The last atoms were fitted to predicted samples. Cut short, they are nearly dependent.
+        whole = self._positions_before(filled - bank.taps + 1) if is_last else last
+        kept = state.atoms.searchsorted(whole * bank.count)
         atoms, values, converged = self._lasso.solve(
-            state.residual,
-            (max(-origin, 0), state.pushed - origin),
+            signal,
+            (max(-origin, 0), seen),
             (first, settled, last),
-            0 if is_last else _FUTURE_WEIGHT if state.check.passed else 1,
             self.max_iter,
-            state.atoms,
-            state.values,
+            state.atoms[:kept],
+            state.values[:kept],
             QUIETLY,
         )
         leaving = atoms.searchsorted(settled * bank.count)
@@ -160,6 +161,7 @@ class SlidingWindow:
             state.pushed,
             final,
             residual,
+            state.recent,
             atoms[leaving:],
             values[leaving:],
             state.converged and converged,
@@ -190,7 +192,8 @@ class SlidingWindow:
         return {
             "pushed": state.pushed,
             "final": state.final,
-            "residual": state.residual[:, : self._span],
+            "residual": state.residual[:, : self.latency + self._bank.taps - 1],
+            "recent": state.recent,
             "pending": dict(zip(FIELDS, pending, strict=True)),
             "converged": state.converged,
             "check": state.check._asdict() | {"waiting": waiting},
@@ -200,10 +203,12 @@ class SlidingWindow:
         times, filters, values = (stored["pending"][name] for name in FIELDS)
         positions = (times - self._origin(stored["pushed"])) // self.stride
         waiting = self._bank.codes(**stored["check"]["waiting"])
+        padding = self._shape[1] - stored["residual"].shape[1]
         return WindowState(
             stored["pushed"],
             stored["final"],
-            np.pad(stored["residual"], [(0, 0), (0, _WIDEST_VECTOR)]).copy(),
+            np.pad(stored["residual"], [(0, 0), (0, padding)]).copy(),
+            stored["recent"],
             (positions * self._bank.count + filters).astype(np.int32),
             np.ldexp(values, self._exponents[filters]),
             stored["converged"],

@@ -12,6 +12,13 @@ inline constexpr Index kLongestPart = 128;
 // The most products of two filters that a stream keeps: 128 MiB.
 inline constexpr double kMostWindowProducts = 0x1p24;
 
+// The order of the model that predicts the samples to come. With 64, the excess was no smaller.
+inline constexpr Index kPredictionOrder = 32;
+// The model takes this share of the signal's energy for noise, so that it does not fit rounding.
+inline constexpr double kPredictionNoise = 1e-9;
+// As shares of the signal's peak: a louder sample ends the prediction, and a fainter one is 0.
+inline constexpr double kLoudestPrediction = 2, kFaintestPrediction = 0x1p-40;
+
 // A peak enters the working set above this share of its λ. With 1.05, the excess on speech was four
 // times as large.
 inline constexpr double kPeakShare = 0.99;
@@ -24,12 +31,6 @@ inline constexpr double kWindowGoal = 0.01;
 // After so many rounds, each slow one makes the blocks half as large again. Without that, speech at
 // a hundredth of its usual λ ended with an excess of 58%, and with it under 1%.
 inline constexpr Index kRoundsBeforeLargerBlocks = 6;
-
-// After so many rounds, a slow one that owes this share of its gain to filling in unknown samples
-// makes the blocks use the weights themselves. The products of atoms are then computed, and not
-// looked up. On speech, about one round in 250 does that.
-inline constexpr Index kRoundsBeforeWeights = 3;
-inline constexpr double kMostImputedGain = 0.3;
 
 // A round's rate is its gain over the gain of the round before. Above this rate a round is slow.
 // The gain of the first round hides how slow the later ones will be, so no lower rate is believed.
@@ -45,7 +46,7 @@ inline constexpr double kMostFinalViolation = 0.25;
 // No later window improves the codes of the last one.
 inline constexpr double kLastWindowTolerance = 0.0004;
 // A window that runs out of rounds counts as converged if its last gain was at most this share. The
-// newest atoms, which are mostly unseen, can keep gaining for long without affecting the final
+// newest atoms, which fit predicted samples, can keep gaining for long without affecting the final
 // ones.
 inline constexpr double kMostLastGain = 0.02;
 

@@ -3,15 +3,8 @@
 //   1. computes Φᵀr by FFT, and adds the peaks of its violations to the active atoms, and
 //   2. solves overlapping blocks of that set exactly (convolution/block_descent.hpp).
 //
-// The newest atoms reach beyond the known entries. If those were ignored, an atom could fit the
-// last entries at the price of a huge tail, and a stream could diverge. So they count as zeros with
-// a small weight, like the terminal cost of model predictive control. Entries outside the recording
-// have no weight.
-//
-// With weights, the product of two atoms would depend on more than their offset, and could not be
-// looked up. So each block first minimises an upper bound in which all weights are 1, and the rest
-// of each entry is filled in with the current reconstruction. That is the EM method for missing
-// data. Where it is slow, the blocks use the weights themselves.
+// Entries outside the recording are hidden. The products of atoms that cover such entries depend on
+// more than their offset, so the blocks at either end compute them, and all others look them up.
 #pragma once
 
 #include "kernels/core/tuning/solve.hpp"
@@ -33,8 +26,7 @@ class WindowSolver {
         selector_(arena, model, task),
         lam_(arena.take<double>(geometry_.filters)),
         ridge_(arena.take<double>(geometry_.filters)),
-        weights_(arena.take<float>(geometry_.length())),
-        earlier_(arena.take<double>(geometry_.length())),
+        seen_(arena.take<float>(geometry_.length())),
         slots_(arena.take<int32_t>(model.capacity)),
         spare_(arena.take<Coordinate>(model.capacity)),
         cache_{arena.take<double>(geometry_.length()), model.products},
@@ -58,30 +50,25 @@ class WindowSolver {
     start();
     double objective = measure(), gain = 0, violation = select();
     Index block_atoms = tuning::kWindowBlockAtoms;
-    const bool is_last = task_.future_weight == 0;
+    const bool is_last = task_.settled == task_.last;
     const double visits = double(geometry_.positions()) / double(max<Index>(task_.settled, 1));
     const double tolerance =
         is_last ? tuning::kLastWindowTolerance : tuning::window_tolerance(visits);
     for (Index round = 0; count_ && round < task_.max_rounds && !poller_.stopped(); ++round) {
-      const double imputed = descend(block_atoms, round % 2);
+      descend(block_atoms, round % 2);
       const double before = objective, earlier_gain = gain;
       objective = measure(), gain = before - objective, violation = select();
       // The gains still to come are taken as a geometric series (Aitken's extrapolation).
       const double rate =
           round ? clamp(gain / earlier_gain, tuning::kSlowRate, tuning::kHighestRate) : 0.5;
-      const bool done = gain * rate / (1 - rate) <= tolerance * objective &&
-                        violation <= tuning::kMostFinalViolation;
-      // At either end of the recording, final atoms have entries that are filled in.
-      if (done && (lasso_.seen || !(task_.seen_from > 0 || is_last))) break;
-      const bool slow = rate > tuning::kSlowRate;
-      if (done || (slow && round >= tuning::kRoundsBeforeWeights &&
-                   imputed > tuning::kMostImputedGain * gain))
-        lasso_.seen = weights_;
-      if (slow && round >= tuning::kRoundsBeforeLargerBlocks)
+      if (gain * rate / (1 - rate) <= tolerance * objective &&
+          violation <= tuning::kMostFinalViolation)
+        break;
+      if (rate > tuning::kSlowRate && round >= tuning::kRoundsBeforeLargerBlocks)
         block_atoms = min(block_atoms * 3 / 2, tuning::kMostBlockAtoms);
     }
-    task_.converged =
-        violation <= tuning::kMostFinalViolation && gain <= tuning::kMostLastGain * objective;
+    task_.converged = !count_ || (violation <= tuning::kMostFinalViolation &&
+                                  gain <= tuning::kMostLastGain * objective);
     finish();
   }
 
@@ -102,41 +89,24 @@ class WindowSolver {
                             model_.squares[atom % filters]};
     }
     const Index length = geometry_.length();
-    clear(lasso_.residual, length), clear(earlier_, length);
-    for (Index k = 0; k < length; ++k) lasso_.residual[k] = from_user(task_.signal[k]);
+    clear(lasso_.residual, length), clear(seen_, length);
+    for (Index row = 0; row < length; row += geometry_.axes[2].extent) {
+      for (Index k = row + task_.seen_from; k < row + task_.seen_to; ++k)
+        seen_[k] = 1, lasso_.residual[k] = from_user(task_.signal[k]);
+    }
+    lasso_.seen = seen_;
     subtract_slots(lasso_, slots_, count_);
-    weigh_entries(), impute();
   }
 
-  void weigh_entries() {
-    const Index extent = geometry_.axes[2].extent;
-    clear(weights_, geometry_.length());
-    for (float* row = weights_; row < weights_ + geometry_.length(); row += extent) {
-      fill<float>(row + task_.seen_from, task_.seen_to - task_.seen_from, 1);
-      fill<float>(row + task_.seen_to, extent - task_.seen_to, task_.future_weight);
-    }
-  }
-
-  // Applies the weights to the latest change of the residual, which makes it weight · (y − Φa)
-  // again. Returns how far the objective is below the bound that was minimised.
-  double impute() {
-    Vec<double> gain = {};
-    double *const residual = lasso_.residual, *const earlier = earlier_;
-    for (Index k = 0, length = geometry_.length(); k < length; k += kLanes<double>) {
-      const Vec<double> weight = load_as<double>(weights_ + k), before = load(earlier + k);
-      const Vec<double> change = load(residual + k) - before, after = before + weight * change;
-      store(residual + k, after), store(earlier + k, after), gain += (1 - weight) * square(change);
-    }
-    return sum_lanes(gain) / 2;
+  // Whether the atoms in these slots cover a hidden entry.
+  bool covers_hidden(Index first, Index last) const {
+    const Axis& axis = geometry_.axes[2];
+    return lasso_.set[first].position * axis.stride < task_.seen_from ||
+           lasso_.set[last].position * axis.stride + axis.size > task_.seen_to;
   }
 
   double measure() const {
-    Vec<double> squares = {};
-    for (Index k = 0, length = geometry_.length(); k < length; k += kLanes<double>) {
-      const Vec<double> weight = load_as<double>(weights_ + k);
-      squares += square(load(lasso_.residual + k)) / (weight > 0 ? weight : splat(1.0));
-    }
-    double objective = sum_lanes(squares) / 2;
+    double objective = dot(lasso_.residual, lasso_.residual, geometry_.length()) / 2;
     for (Index i = 0; i < count_; ++i)
       objective += lam_[lasso_.set[i].filter] * abs(lasso_.set[i].value);
     return objective;
@@ -153,17 +123,16 @@ class WindowSolver {
 
   // One pass over blocks that overlap by a third. It starts with the newest atoms, which are the
   // furthest from their optimum, so that the older ones need not make up for them. `shifted` moves
-  // the boundaries by half a step. Returns the part of the gain that impute() made.
-  double descend(Index block_atoms, bool shifted) {
-    double imputed = 0;
+  // the boundaries by half a step.
+  void descend(Index block_atoms, bool shifted) {
     const Index size = ceil_div(count_, ceil_div(count_, block_atoms)),
                 step = ceil_div(2 * size, 3);
     for (Index end = count_ + (shifted && size < count_ ? step / 2 : 0);; end -= step) {
       const Index first = max<Index>(end - size, 0);
       LocalTask block{slots_ + first, min(end, count_) - first, tuning::kWindowGoal};
+      lasso_.seen = covers_hidden(first, first + block.count - 1) ? seen_ : nullptr;
       solve_block(lasso_, cache_, block, interrupt_, before_blocks_.rest());
-      if (!lasso_.seen) imputed += impute();
-      if (!first || poller_.add_work(16 * size * size)) return imputed;
+      if (!first || poller_.add_work(16 * size * size)) return;
     }
   }
 
@@ -186,8 +155,7 @@ class WindowSolver {
   const PartitionedCorrelator<float> correlate_;
   PeakSelector selector_;
   double *lam_, *ridge_;
-  float* weights_;     // of the entries
-  double* earlier_;    // the residual after the last impute()
+  float* seen_;        // 1 for each entry, or 0 if it is hidden
   int32_t* slots_;     // 0, 1, 2, ...
   Coordinate* spare_;  // for the next working set
   const GramCache cache_;

@@ -21,10 +21,9 @@ struct WindowModel {
 
 struct WindowTask {
   const double* signal;      // a row of the window's extent for each channel
-  Index seen_from, seen_to;  // the entries of each row that are known
+  Index seen_from, seen_to;  // the entries of each row that count in the objective
   // The positions from `first` up to `last` are coded. Those before `settled` are then final.
   Index first, settled, last;
-  float future_weight;  // of the entries from `seen_to` on; 0 if the recording ends there
   Index max_rounds;
   // The codes to start from, and then the result. The atoms ascend, and there is room for
   // `capacity` of them.
