@@ -32,6 +32,7 @@ MODELS = {
     "by-atom": lambda: stream(pylca.ElasticNet(np.arange(61) % 4), lam=MOSTLY_OFF, lam_start=0.5),
     "float64": lambda: stream("garrote", "f8"),
     "fixed": lambda: stream(fixed=True),
+    "fixed-wide": lambda: stream(fixed=True, lam=1e-3, dt=1e-4),
     "fixed-all-active": lambda: stream(fixed=True, lam=0, limit=0),
     "fixed-scad": lambda: stream("scad", fixed=True, nonneg=True, limit=0, lam_start=0.5),
     "implicit": lambda: stream(method="implicit", dt_start=20),

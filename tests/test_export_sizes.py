@@ -10,6 +10,7 @@ import pytest
 import pylca
 from tests import boards
 from tests.exported import MODELS
+from tests.real_memories import real_memory
 from tests.support import (
     ACTIVATIONS,
     CONVEX,
@@ -145,13 +146,24 @@ def test_every_size_runs(tmp_path_factory, models, dtype, board, level):
         ("log-sum", "-O2", r"vfma\.f32\sq"),
         ("implicit-group", "-Os", r"vfma\.f32\sq"),
         ("implicit-fixed", "-Ofast", "vmlaldav"),
-        ("entmax", "-Og", r"vmul\.f32\ss"),
+        ("entmax", "-Og", r"vfma\.f32\sq"),
+        ("softmax", "-O2", r"vfma\.f32\sq"),
+        ("houses", "-Os", r"vfma\.f32\sq"),
     ],
 )
-def test_a_cortex_m55_needs_no_option_and_streams_use_helium(tmp_path, name, level, instruction):
+def test_a_cortex_m55_needs_no_option_and_uses_helium(tmp_path, name, level, instruction):
     pylca.export_c(MODELS[name](), tmp_path)
     report = boards.count(tmp_path, "cortex-m55", f"FLAGS={level}", "KERNEL=-save-temps")
     assert "pylca: passed" in report.output
     assert re.search(instruction, (tmp_path / "cortex-m55.s").read_text())
     needed = run_program("arm-none-eabi-nm", "-uj", tmp_path / "cortex-m55.o").split()
     assert set(needed) <= {"memcpy", "memmove", "memset", "__ctzdi2"}
+
+
+@in_ci_only
+@pytest.mark.parametrize("kind", ["far clusters", "fills of 1e37"])
+def test_real_memories_pass_on_a_cortex_m55(tmp_path, rng, kind):
+    """Helium flushes subnormal numbers, and a fill value makes the other rows that small."""
+    X, Q = real_memory(rng, kind, 80, 5, 20, np.float32)
+    pylca.export_c(pylca.Hopfield(X, 3, similarity="euclidean"), tmp_path, frames=Q)
+    assert "pylca: passed" in boards.count(tmp_path, "cortex-m55").output

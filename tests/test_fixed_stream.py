@@ -1,7 +1,11 @@
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import pylca
+from pylca._stream.fixed import FixedStream, memory_of
 from tests.support import activations, assert_close, drifting, uneven, unsettled
 
 pytestmark = [pytest.mark.usefixtures("isa"), unsettled]
@@ -56,14 +60,38 @@ def in_python_integers(tables, frames):
         return np.sign(u) * code, u - np.sign(u) * np.minimum(excess, 32767 << tables.code_shift)
 
     atoms, gram = tables.atoms.astype(object), tables.gram.astype(object)
-    u, codes = np.zeros(len(atoms), object), []
+    u, codes, limit = np.zeros(len(atoms), object), [], 2 ** (44 if tables.wide_states else 31) - 1
     for frame in frames.astype(object):
         for _ in range(tables.steps):
             code, leak = fire(u)
             u = u + gain(tables.drive, atoms @ frame) - gain(tables.leak, leak)
-            u = np.clip(u - gain(tables.inhibition, code @ gram), 1 - 2**44, 2**44 - 1)
+            u = np.clip(u - gain(tables.inhibition, code @ gram), -limit, limit)
         codes.append(fire(u)[0])
     return u, np.array(codes)
+
+
+@pytest.mark.parametrize(("dt", "lam", "width"), [(0.2, 0.1, np.int32), (1e-4, 0.001, np.int64)])
+def test_states_are_as_wide_as_the_step_needs(recording, dt, lam, width):
+    Phi, calibration, _ = recording
+    fixed = pylca.LCA(Phi, lam).stream(20, dt=dt).quantize(calibration)
+    assert memory_of(fixed)["states"].dtype == width
+    frames = np.rint(calibration[:5] / fixed.frame_scale).astype(int)
+    states, codes = in_python_integers(fixed._inner, frames)
+    assert np.array_equal(fixed.run_integers(frames), codes)
+    assert np.array_equal(pickle.loads(pickle.dumps(fixed)).integer_states, states)
+    assert codes.any()
+
+
+def test_narrow_states_saturate_at_their_own_limit(recording):
+    Phi, calibration, _ = recording
+    fixed = pylca.LCA(Phi, 0.1).stream(3).quantize(calibration)
+    tables = replace(fixed._inner, drive=(2**16, 0))
+    frames = np.where(Phi.T[[0, 0]] * [[1], [-1]] > 0, 32767, -32768)
+    states, codes = in_python_integers(tables, frames)
+    loud = FixedStream(tables, fixed._problem, warns=False)
+    assert np.array_equal(loud.run_integers(frames), codes)
+    assert np.array_equal(loud.integer_states, states)
+    assert states[0] == 1 - 2**31
 
 
 def test_it_saturates_and_never_wraps(recording):

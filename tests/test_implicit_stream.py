@@ -170,14 +170,22 @@ def test_the_default_schedule():
     net = pylca.LCA(2 * np.eye(3), 0.1)
     for steps, given, expected in [
         (1, {}, (0.25, 0.25)),
-        (4, {}, (0.25, 1)),
-        (99, {"tau": 2}, (0.5, 32)),
+        (4, {}, (0.25 / 2 ** (1 / 3), 1 / 2 ** (1 / 3))),
+        (99, {"tau": 2}, (0.25, 16)),
         (9, {"dt": 3}, (3, 3)),
         (9, {"dt_start": 3}, (0.25, 3)),
     ]:
         settings = net.stream(steps, method="implicit", **given).settings
         assert (settings["dt"], settings["dt_start"]) == pytest.approx(expected)
     assert net.stream(4).method == "euler"
+
+
+@pytest.mark.parametrize("fraction", [0.01, 0.1, 0.3, 0.6])
+def test_the_default_schedule_suits_low_and_high_lams(rng, fraction):
+    Phi = pylca.dictionaries.gaussian(48, 100, seed=rng)
+    frames = drifting(rng, Phi, 30)
+    net = pylca.LCA(Phi, fraction * np.median(np.abs(frames @ Phi).max(axis=1)))
+    assert np.median(net.stream(12, method="implicit", warm=False).distance(frames)) < 0.1
 
 
 def test_bad_settings():

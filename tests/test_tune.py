@@ -52,7 +52,8 @@ def test_distance_of_a_pickle_without_its_network(sensing, name):
     Phi, Y = sensing
     fixed = pylca.LCA(Phi, 10, activations(64)[name]).stream(9).quantize(Y[:9])
     state, opened = fixed.__getstate__(), object.__new__(pylca.FixedStream)
-    opened.__setstate__({key: state[key] for key in state.keys() - {"problem", "method", "tuning"}})
+    added = {"version", "problem", "method", "tuning"}
+    opened.__setstate__({key: state[key] for key in state.keys() - added})
     np.testing.assert_allclose(opened.distance(Y[:9]), fixed.distance(Y[:9]), atol=0.002)
 
 

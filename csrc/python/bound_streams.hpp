@@ -131,7 +131,8 @@ class TableReader {
                               whole("code_exponent"),
                               whole("nonneg") != 0,
                               whole("warm") != 0,
-                              whole("may_blow_up") != 0};
+                              whole("may_blow_up") != 0,
+                              whole("wide_states") != 0};
     require(model.gram.count == 0 || model.gram.count == atoms.count);
     return model;
   }

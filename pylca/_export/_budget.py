@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pylca._core.arrays import Array
+import numpy as np
+
+from pylca._core.arrays import FLOAT64, Array
 from pylca._core.state import Record, State
 from pylca._export._instructions import INSTRUCTIONS
 
@@ -71,6 +73,20 @@ def budget_of(kind: str, table_bytes: int, state_bytes: int, operations: int, wo
 def sampled(rows: Array) -> Array:
     """Enough of the rows, evenly spaced, for a mean of their work."""
     return rows[:: -(-len(rows) // _SAMPLE)]
+
+
+def shortcuts(*products: tuple[Array, float], prefix: str = "") -> Work:
+    """What float64, which runs in software, saves on factors that are 0 or a power of two.
+
+    Each argument is a table, and the number of products with its entries. A saving is negative.
+    """
+    work: Counter[str] = Counter()
+    for table, count in products:
+        if table.dtype == FLOAT64 and table.size:
+            mantissas = np.abs(np.frexp(table)[0])
+            shares = {"zero factor": mantissas == 0, "power of two": mantissas == 0.5}
+            work.subtract({prefix + key: count * own.mean() for key, own in shares.items()})
+    return dict(work)
 
 
 def mean_work(calls: Iterable[Work]) -> Work:

@@ -21,7 +21,7 @@ from pylca._stream.tables import Tables as EulerTables
 # The fields of the kernels' models, in order.
 _EULER = (
     "atoms gram lam shifts steps drive leak inhibition fit slope relief knee code_shift "
-    "output_shift frame_exponent code_exponent nonneg warm may_blow_up"
+    "output_shift frame_exponent code_exponent nonneg warm may_blow_up wide_states"
 )
 _IMPLICIT = (
     "left right singular gains thresholds slopes shifts steps growth fall left_shift right_shift "
@@ -132,4 +132,8 @@ def _euler_work(stream: FixedStream, model: EulerTables, inputs: Array) -> Work:
     work = _streams.euler_work(stream, np.array(active), np.array(len(model.gram) > 0))
     if model.shifts is not None:
         work["shifted neuron step"] = stream.steps * stream.shape[1]
+    if model.wide_states:
+        work |= {f"wide {thing}": work[thing] for thing in ("neuron step", "active step")}
+    if model.relief[0]:
+        work["curved active step"] = work["active step"]
     return work

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from pylca._core.arrays import Array
 from pylca._core.wrapper import unwrap
 from pylca._export import _streams, _synthesis
-from pylca._export._budget import Work, sampled
+from pylca._export._budget import Work, sampled, shortcuts
 from pylca._export._literals import Tables, initializer, literal
 from pylca._export._parts import Export
 from pylca._lca.calls import simulate_batch
@@ -61,13 +61,15 @@ def floating_export(
         # The kernel inhibits through Φ when that is cheaper than through the Gram rows.
         inhibition = min(atoms * atoms if len(parts["gram"]) else np.inf, 2 * atoms * length)
         export.operations = _streams.euler_operations(stream, inhibition, bool(setup.unsafe_step))
-        export.work = _euler_work(stream, inputs, starts, len(parts["gram"]) > 0, struct)
+        export.work = _euler_work(stream, inputs, starts, parts, struct)
     else:
         header, model_type, push = "stream/implicit.hpp", "ImplicitModel", "push_implicit"
         model = _implicit_model(stream, parts, tables)
         memory_length = 2 * atoms + min(stream.shape) + length
         export.operations = _streams.implicit_operations(stream)
-        export.work = _streams.implicit_work(stream, codes, setup.warm)
+        export.work = work = _streams.implicit_work(stream, codes, setup.warm)
+        with_right = work["dense product"] + work["active product"]
+        work |= shortcuts((parts["left"], work["frame product"]), (parts["right"], with_right))
     if isinstance(penalty.activation, Group):
         export.work["grouped neuron step"] = stream.steps * atoms
         export.work["group step"] = stream.steps * (len(parts["starts"]) - 1)
@@ -163,7 +165,9 @@ def _traced(setup: StreamSetup, frames: Array) -> tuple[Array, Array, Array]:
     return codes, starts, np.array(tolerances, stream.dtype)
 
 
-def _euler_work(stream: Stream, frames: Array, starts: Array, has_gram: bool, struct: str) -> Work:
+def _euler_work(
+    stream: Stream, frames: Array, starts: Array, parts: dict[str, Any], struct: str
+) -> Work:
     setup, (length, atoms) = unwrap(stream), stream.shape
     history = simulate_batch(
         setup.problem,
@@ -179,8 +183,10 @@ def _euler_work(stream: Stream, frames: Array, starts: Array, has_gram: bool, st
     ).history
     # A step works with the neurons that were active before it.
     active = history["active"][:-1]
-    through_gram = active * max(atoms - length, 1) <= atoms * length * has_gram
+    through_gram = active * max(atoms - length, 1) <= atoms * length * (len(parts["gram"]) > 0)
     work = _streams.euler_work(stream, active, through_gram)
+    with_atoms = sum(work[f"{own} product"] for own in ("drive", "residual", "correlation"))
+    work |= shortcuts((parts["atoms"], with_atoms), (parts["gram"], work["Gram product"]))
     if struct != "Soft":
         # With few active neurons, only those are evaluated.
         evaluated = (stream.steps + 1) * np.where(8 * active <= atoms, active, atoms).mean()

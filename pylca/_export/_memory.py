@@ -8,19 +8,22 @@ from numpy.typing import ArrayLike
 from pylca._core import arrays, run_options
 from pylca._core.arrays import Array
 from pylca._core.wrapper import unwrap
-from pylca._export._budget import Work, mean_work, sampled
+from pylca._export._budget import mean_work, sampled
 from pylca._export._literals import Tables, literal
+from pylca._export._memory_work import update_work
 from pylca._export._parts import Export
 from pylca._hopfield.calls import require_patterns, retrieve_batch
 from pylca._hopfield.inputs import ALPHAS, SIMILARITIES
 from pylca._hopfield.memory import Hopfield, compacted, snapshot, store_of
-from pylca._hopfield.results import Retrieval
 from pylca._hopfield.store import Store
 
 # Operations for each pattern, by α: an exponential, or the search for entmax's threshold. That
 # search ends within a dozen passes in practice, although the proved bound is N.
 _WEIGHT_OPERATIONS = {1.0: 20, 1.5: 120, 2.0: 120}
 _TEST_UPDATES = 3
+# Rows and columns whose peaks are above this lose nothing if subnormal numbers become 0, even in a
+# product of two entries.
+_LEAST_PEAK = 2.0**-40
 
 
 def memory_export(mem: Hopfield, frames: ArrayLike | None) -> Export:
@@ -78,6 +81,10 @@ def memory_export(mem: Hopfield, frames: ArrayLike | None) -> Export:
         raise ValueError("frames must hold at least one query, for the test vector")
     arrays.require_finite(queries, "frames")
     export = Export(f"memory {dtype}", dtype)
+    export.may_flush = dtype != arrays.FLOAT32 or not (
+        _is_tiny(parts["offsets"], parts["exponent"])
+        or (value_length and _is_tiny(parts["values"], parts["values_exponent"]))
+    )
     vector, states = (
         export.vector,
         retrieve_batch(unwrap(mem), queries, max_iter=_TEST_UPDATES).states,
@@ -113,39 +120,17 @@ def memory_export(mem: Hopfield, frames: ArrayLike | None) -> Export:
     first += 7 * length * parts["refines"]
     export.operations = count * (first + max(length, value_length) + _WEIGHT_OPERATIONS[mem.alpha])
     export.state_bytes = 8 * (words + 2)
-    export.work = mean_work(_work(mem, query, parts) for query in sampled(queries))
+    export.work = mean_work(update_work(mem, query, parts) for query in sampled(queries))
     return export
 
 
-def _work(mem: Hopfield, query: Array, parts: dict[str, Any]) -> Work:
-    """What one update of this query does."""
-    count, length = mem.shape
-    method = Retrieval(retrieve_batch(unwrap(mem), query, max_iter=1)).method
-    work: Work = {"call": 1, "entry": length}
-    direct, refines = "direct-scores" in method, parts["refines"] and "scan" in method
-    if mem.alpha == 1 and not (direct or refines or "full-list" in method):
-        return work | {"online pattern": count, "online entry": count * length}
-    weights, eps = np.asarray(mem.weights(query)), float(np.finfo(mem.dtype).eps)
-    kept, rescored = np.count_nonzero(weights > weights.max() * eps / count), 0
-    if direct:
-        # These patterns may have weight, for all that their rounded scores tell (refine.hpp).
-        window = (np.log(count / eps) if mem.alpha == 1 else 1 / (mem.alpha - 1)) / mem.beta
-        longest = np.ldexp(parts["longest"], parts["exponent"] * (mem.similarity != "cosine"))
-        with np.errstate(all="ignore"):
-            scores = mem.search(query, count)[0].astype(np.float64)
-            floor = scores[0] - window - 3 * (length + 8) * eps * longest**2
-        rescored = int(np.count_nonzero(scores >= floor))
-    return work | {
-        f"pattern at alpha {mem.alpha:g}": count,
-        "listed entry": count * length,
-        # The search for a sparse support discards about half of the candidates in each pass.
-        f"pass at alpha {mem.alpha:g}": count * (mem.alpha != 1) * np.log2(kept),
-        "kept pattern": kept,
-        "kept entry": kept * length,
-        "checked pattern": direct * count,
-        "direct pattern": (rescored > 1) * rescored,
-        "direct entry": (rescored > 1) * rescored * length,
-    }
+def _is_tiny(table: Array, exponent: int) -> bool:
+    """Whether a row or a column is near underflow, in stored units or in the user's.
+
+    Stored units follow the largest entry, so one fill value can make all other rows tiny.
+    """
+    peaks = np.concatenate([np.abs(table).max(axis=axis) for axis in (0, 1)]).astype(np.float64)
+    return bool(np.ldexp(peaks[peaks > 0], min(exponent, 0)).min(initial=1) < _LEAST_PEAK)
 
 
 def _description(mem: Hopfield) -> dict[str, Any]:

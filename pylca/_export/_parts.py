@@ -15,7 +15,6 @@ _HERE = Path(__file__).parent
 # These only save space, or state what the code does not use.
 _KERNEL_FLAGS = "-fno-exceptions -fno-rtti -ffunction-sections -fdata-sections"
 _WIDE_TARGETS = ["defined(__x86_64__)", "defined(__aarch64__)"]
-# GCC 12 miscompiles some selections among Helium's float vectors. Only streams avoid those.
 _HELIUM = "__ARM_FEATURE_MVE & 2"
 
 
@@ -28,6 +27,7 @@ class Export:
         self.vector = Tables()
         self.work: Work = {}
         self.table_bytes = self.state_bytes = self.operations = 0
+        self.may_flush = True  # whether subnormal numbers may become 0, as they do on Helium
         self._headers = ["capi/status.hpp"]
         self._parts: dict[str, dict[str, Any]] = {}
 
@@ -66,7 +66,7 @@ class Export:
         return _filled(
             "source.cpp",
             name,
-            wide_targets=" || ".join(_WIDE_TARGETS + [_HELIUM] * ("floating" in self._parts)),
+            wide_targets=" || ".join(_WIDE_TARGETS + [_HELIUM] * self.may_flush),
             two_lanes=8 if self.element == "float" else 16,
             macros=macros,
             kernels=amalgamated(self._headers, caller),

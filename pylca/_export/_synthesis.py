@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from pylca._core import arrays
 from pylca._core.arrays import Array, DType
-from pylca._export._budget import sampled
+from pylca._export._budget import sampled, shortcuts
 from pylca._export._literals import C_TYPES, Tables, initializer
 from pylca._export._parts import Export
 
@@ -78,10 +78,11 @@ def _add(
     runs = [
         np.roll(row, -first)[:size] for row, first, size in zip(weights, firsts, sizes, strict=True)
     ]
+    stored = np.concatenate(runs)
     model = {
         "atoms": count,
         "length": length,
-        "weights": tables.add("kWeights", np.concatenate(runs)),
+        "weights": tables.add("kWeights", stored),
         "starts": tables.add("kRunStarts", np.cumsum([0, *sizes], dtype=np.int32)),
         "firsts": tables.add("kRunFirsts", firsts),
         **{key: tables.add(f"kWeight{key.title()}", array) for key, array in units.items()},
@@ -112,6 +113,9 @@ def _add(
         "synthesis code": count,
         "synthesis atom": active.sum(),
         "synthesis product": active @ sizes,
+        # Adding to 0 is short in software.
+        "synthesis first term": -((sampled(codes) != 0) @ (weights != 0)).sum(axis=1).mean(),
+        **shortcuts((stored, active @ sizes), prefix="synthesis "),
     }
 
 

@@ -66,7 +66,7 @@ class FixedStream(StreamBase, Wrapper[AnyTables]):
 
     @property
     def integer_states(self) -> Array:
-        """A copy of the states, (N,), which use 45 of their 64 bits."""
+        """A copy of the states, (N,), as int64. They use at most 45 bits."""
         return self._inner.integer_states(self._read())
 
     @property

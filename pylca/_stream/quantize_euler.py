@@ -14,8 +14,11 @@ from pylca._stream.setup import StreamSetup
 from pylca._stream.tables import CODE_LIMIT, Tables, exponent, gain, in_16_bits, require_exponents
 from pylca.activations import MCP, SCAD, ElasticNet, Soft
 
-# Calibrated states use this many of their 44 bits, before the headroom.
-_STATE_BITS = 40
+# The bits of a state's magnitude, in an int32 and in an int64. The calibrated range, with its
+# headroom, leaves _SPARE_BITS of them unused.
+_NARROW_BITS, _WIDE_BITS, _SPARE_BITS = 31, 44, 4
+# States are narrow if an error of this many code units still moves the slowest neuron's state.
+_DEAD_BAND = 0.25
 # Φa has _FIT_BITS more fraction bits than a frame. Its products with Φᵀ drop _FIT_CUT low bits.
 _FIT_BITS, _FIT_CUT = 6, 8
 # With a code's own shift of at most 26, this keeps every shift within 64 bits.
@@ -74,8 +77,19 @@ def _tables(model: EulerModel, has_gram: bool, ranges: _Ranges) -> Tables:
             return rate * math.ldexp(gram_scale, code_exponent)
         return math.ldexp(drive, _FIT_CUT - _FIT_BITS)
 
-    # The unit of the states is the smallest that fits their range and keeps gains within 2^16.
-    state_exponent = exponent(max(ranges.state / 2**_STATE_BITS, max(drive, inhibition()) / 2**16))
+    def finest(bits: int) -> int:
+        """The least unit of the states that fits their range and keeps gains within 2^16."""
+        largest_gain = max(drive, inhibition())
+        return exponent(max(ranges.state / 2 ** (bits - _SPARE_BITS), largest_gain / 2**16))
+
+    # An error decays by `rate` in each step, times its atom's squared norm if the neuron is active.
+    squares = np.square(model.atoms).sum(axis=1)
+    slowest = min(rate, 1) * squares[squares > 0].min(initial=1)
+    least_move = math.ldexp(_DEAD_BAND * slowest, min(code_exponent, output_exponent))
+    bits = _NARROW_BITS if math.ldexp(1, finest(_NARROW_BITS)) <= least_move else _WIDE_BITS
+    state_exponent = finest(bits)
+    # No state exceeds its limit, so a larger λ can be clipped to that.
+    lam = np.ldexp(np.minimum(lam, math.ldexp(2**bits - 1, state_exponent)), -state_exponent)
     code_exponent = max(code_exponent, state_exponent)
     output_exponent = max(output_exponent, state_exponent)
     require_exponents(frame_exponent, code_exponent, output_exponent)
@@ -84,10 +98,7 @@ def _tables(model: EulerModel, has_gram: bool, ranges: _Ranges) -> Tables:
     return Tables(
         atoms=weights,
         gram=gram,
-        # No state exceeds 2^44, so a larger λ can be clipped to that.
-        lam=np.rint(np.minimum(lam, 2.0 ** (44 + state_exponent)) / 2.0**state_exponent).astype(
-            np.int64
-        ),
+        lam=np.rint(lam).astype(np.int64),
         shifts=shifts if shifts.any() else None,
         steps=setup.steps,
         drive=gain(math.ldexp(drive, -state_exponent)),
@@ -106,6 +117,7 @@ def _tables(model: EulerModel, has_gram: bool, ranges: _Ranges) -> Tables:
         unsafe_step=setup.unsafe_step,
         weight_scale=weight_scale,
         gram_scale=gram_scale,
+        wide_states=bits == _WIDE_BITS,
         dtype=setup.problem.dictionary.dtype.name,
     )
 

@@ -60,6 +60,7 @@ class Tables(_Common):
     output_shift: int
     unsafe_step: UnsafeStep
     gram_scale: float
+    wide_states: bool = True
 
     @property
     def may_blow_up(self) -> bool:
@@ -80,10 +81,11 @@ class Tables(_Common):
         """Views of a stream's memory, as the extension's `fixed_memory_at` lays it out."""
         count, length = self.atoms.shape
         frame = words[count + 1 :].view(np.int16)[:length]
-        return {"states": words[:count], "saturations": words[count, ...], "frame": frame}
+        states = words.view(np.int64 if self.wide_states else np.int32)[:count]
+        return {"states": states, "saturations": words[count, ...], "frame": frame}
 
     def integer_states(self, words: Array) -> Array:
-        return self.parts(words)["states"]
+        return self.parts(words)["states"].astype(np.int64)
 
 
 @dataclass(frozen=True)

@@ -151,11 +151,14 @@ class ImplicitStream final : public Stream<T> {
 
  private:
   // A large t finds the large codes quickly, and a small one settles the rest. So by default t
-  // falls, by a factor of 4 in 3 steps, and of at most 64 in all.
+  // falls, by a factor of 4 in 3 steps, and of at most 64 in all. Where λ is high, only steps near
+  // or below the usual one make progress, so a sixth of the fall lies below it.
   static ImplicitOptions with_defaults(ImplicitOptions options, double usual) {
     double &rate = options.rate, &start = options.rate_start;
-    if (!rate && !start)
-      start = usual * std::exp2(std::min(double(options.steps - 1) * 2 / 3, 6.0));
+    if (!rate && !start) {
+      const double octaves = std::min(double(options.steps - 1) * 2 / 3, 6.0);
+      rate = usual * std::exp2(-octaves / 6), start = rate * std::exp2(octaves);
+    }
     if (!rate) rate = std::min(usual, start);
     if (start && start < rate)
       throw std::invalid_argument(

@@ -207,8 +207,9 @@ PYLCA_HOT void respond_to_all(const Prox& prox, const Wide* excess, const Wide* 
     if constexpr (Builtin::kFamily == Family::elastic_net) {
       if (ridges) response = Builtin::shrink(abs(given), load(lam + i), load(ridges + i));
     }
-    store(code + i, where_nonzero(given, with_sign(response.code, given)));
-    store(leak + i, where_nonzero(given, with_sign(response.leak, given)));
+    const auto inactive = equal(given, Real{});
+    store(code + i, inactive ? Real{} : with_sign(response.code, given));
+    store(leak + i, inactive ? Real{} : with_sign(response.leak, given));
   }
 }
 

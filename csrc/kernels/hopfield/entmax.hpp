@@ -30,7 +30,7 @@ PYLCA_HOT Support find_support(Weighting weighting, const Shortlist<T>& list) {
     V counts{}, sums{}, squares{}, leasts{};
     for (Index n = 0; n < list.count; n += kLanes<Wide>) {
       const V z = (load_as<Wide>(list.score + n) - top) * slope;
-      const auto inside = z > tau;
+      const auto inside = greater(z, splat(tau));
       const V deviation = inside ? z - shift : V{};
       counts += inside ? splat(Wide(1)) : V{};
       sums += deviation, squares += deviation * deviation;

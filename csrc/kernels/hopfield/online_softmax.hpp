@@ -84,7 +84,8 @@ class OnlineSoftmax {
     const T* scales = memory_.scales ? memory_.scales + first : nullptr;
     const Vec<T> tops = close_scores(scores, count);
     // A new top score is rare, so this branch is predicted and does not delay the weights.
-    if (true_lanes(tops > T(softmax.top))) raise(i, scores, first, max_lanes(tops), scales);
+    if (true_lanes(greater(tops, splat(T(softmax.top)))))
+      raise(i, scores, first, max_lanes(tops), scales);
     if (!kFirmware && !accumulator_.values) return add_statistics(scores, scales, count, softmax);
     store(totals(i),
           load(totals(i)) + exponentiate(scores, count, T(softmax.top), T(softmax.base2_beta)));

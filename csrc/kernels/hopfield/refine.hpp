@@ -93,7 +93,7 @@ Index refine(const MemoryView<T>& memory, const Queries<T>& queries, Index i, Se
   const bool alike = largest <= 2 * best_size;
   const auto may_reach = [&](Index at, Wide floor) {
     const T lowered = T(max<Wide>(floor - rounding * largest * Wide(1.125), kNoScore<T>));
-    unsigned lanes = true_lanes(load(list.score + at) >= lowered);
+    unsigned lanes = true_lanes(at_least(load(list.score + at), splat(lowered)));
     for_each_bit(alike ? 0 : lanes, [&](int lane) {
       const Index n = at + lane;
       lanes ^= unsigned(list.score[n] + rounding * size_of(memory, list, n) < floor) << lane;

@@ -16,7 +16,7 @@ PYLCA_INLINE Vec<T> close_scores(T* scores, Index count) {
     even = max(even, load(scores + i)), odd = max(odd, load(scores + i + kLanes<T>));
   }
   for (; i < count; i += kLanes<T>) {
-    const Vec<T> score = lane_numbers<T>() < T(count - i) ? load(scores + i) : splat(T(-kInfinity));
+    const Vec<T> score = first_lanes<T>(count - i) ? load(scores + i) : splat(T(-kInfinity));
     store(scores + i, score);
     even = max(even, score);
   }

@@ -17,9 +17,10 @@ T negligible_depth(const MemoryView<T>& memory, Selection selection) {
 // The first index at which `score` occurs, which it must.
 template <class T>
 PYLCA_INLINE Index place_of(const T* scores, T score) {
-  Index at = 0;
-  while (!true_lanes(load(scores + at) == score)) at += kLanes<T>;
-  return at + __builtin_ctz(true_lanes(load(scores + at) == score));
+  for (Index at = 0;; at += kLanes<T>) {
+    if (const unsigned lanes = true_lanes(equal(load(scores + at), splat(score))))
+      return at + __builtin_ctz(lanes);
+  }
 }
 
 // Replaces each score by 2^(base2_beta · (score − top)). Returns the sums of the lanes.

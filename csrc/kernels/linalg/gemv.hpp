@@ -55,7 +55,7 @@ PYLCA_INLINE void dots(RowAt row, Index count, const Sum* x, Index length, Sum* 
   }
   if (i < count) {
     const Vec<Sum> last = group([=](int lane) { return row(min(i + lane, count - 1)); });
-    store(out + i, lane_numbers<Sum>() < Sum(count - i) ? last : Vec<Sum>{});
+    store(out + i, first_lanes<Sum>(count - i) ? last : Vec<Sum>{});
   }
 }
 

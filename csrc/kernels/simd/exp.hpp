@@ -18,7 +18,7 @@ struct Exp2 {
   Vec<T> whole, excess;
   decltype(whole < excess) significant;
 
-  PYLCA_INLINE explicit Exp2(Vec<T> z) : significant(z > kLeastExponent<T>) {
+  PYLCA_INLINE explicit Exp2(Vec<T> z) : significant(greater(z, splat(kLeastExponent<T>))) {
     constexpr int kShift = Traits<T>::kMantissaBits;
     // Adding this leaves round(z) plus the exponent bias in the low bits.
     constexpr T kRounder = T(3ull << (kShift - 1)) + Traits<T>::kMaxExponent + 1;

@@ -193,23 +193,42 @@ PYLCA_INLINE void add_product(V& sum, V a, V b) {
   sum += a * b;
 }
 
-// `value`, but 0 in the lanes where `x` is 0.
+// Comparisons for the kernels that exports use. GCC 12 compares Helium's floats lane by lane, and
+// if two selections share such a comparison, it may build their predicate from lane 0 alone.
 template <class V>
-PYLCA_INLINE V where_nonzero(V x, V value) {
-  return x == 0 ? V{} : value;
+PYLCA_INLINE auto greater(V a, V b) {
+  return a > b;
+}
+
+template <class V>
+PYLCA_INLINE auto at_least(V a, V b) {
+  return a >= b;
+}
+
+template <class V>
+PYLCA_INLINE auto equal(V a, V b) {
+  return a == b;
 }
 
 #if defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE & 2 && PYLCA_VECTOR_BYTES == 16
+PYLCA_INLINE auto lanes_of(mve_pred16_t predicate) {
+  return VectorOf<int>::Type(vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), predicate));
+}
+PYLCA_INLINE auto greater(Vec<float> a, Vec<float> b) { return lanes_of(vcmpgtq_f32(a, b)); }
+PYLCA_INLINE auto at_least(Vec<float> a, Vec<float> b) { return lanes_of(vcmpgeq_f32(a, b)); }
+PYLCA_INLINE auto equal(Vec<float> a, Vec<float> b) { return lanes_of(vcmpeqq_f32(a, b)); }
+
 // Helium's product and sum in one is fused, which strict ISO modes would not choose.
 PYLCA_INLINE void add_product(Vec<float>& sum, Vec<float> a, Vec<float> b) {
   sum = vfmaq_f32(sum, a, b);
 }
-
-// GCC 12 gets the generic form wrong if two selections share one comparison.
-PYLCA_INLINE Vec<float> where_nonzero(Vec<float> x, Vec<float> value) {
-  return vpselq_f32(Vec<float>{}, value, vcmpeqq_n_f32(x, 0));
-}
 #endif
+
+// True in the first `count` lanes.
+template <class T>
+PYLCA_INLINE auto first_lanes(Index count) {
+  return greater(splat(T(count)), lane_numbers<T>());
+}
 
 // A running sum of vectors. Without a vector unit the compiler keeps a Vec in memory, so firmware
 // uses two scalars, which stay in registers.
@@ -266,8 +285,9 @@ PYLCA_INLINE unsigned true_lanes(Comparison holds) {
   return vaddvq_u32(uint32x4_t(holds) &
                     (kSingle ? uint32x4_t{1, 2, 4, 8} : uint32x4_t{1, 0, 2, 0}));
 #elif defined(__ARM_FEATURE_MVE) && PYLCA_VECTOR_BYTES == 16
-  // The predicate has a bit for each byte. One multiplication gathers every fourth.
-  const unsigned bytes = vcmpneq_n_s32(int32x4_t(holds), 0);
+  // The predicate has a bit for each byte. One multiplication gathers every fourth. GCC 12 can
+  // crash on the form of this comparison that takes a scalar.
+  const unsigned bytes = vcmpneq_s32(int32x4_t(holds), vdupq_n_s32(0));
   return kSingle ? (bytes & 0x1111) * 0x249 >> 9 & 15 : bytes >> 7 & 3;
 #else
   unsigned bits = 0;

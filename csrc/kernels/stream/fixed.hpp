@@ -11,15 +11,16 @@ namespace pylca::PYLCA_ISA {
 
 // It works on a copy of the stream's memory, and writes that back only once the frame has
 // succeeded.
+template <class State>
 class FixedStreamer {
  public:
   FixedStreamer(Arena& arena, const FixedModel& model)
       : model_(model),
         count_(model.atoms.count),
         length_(model.atoms.length),
-        states_(arena.take<int64_t>(count_)),
+        states_(arena.take<State>(count_)),
+        leaks_(arena.take<State>(count_)),
         drives_(arena.take<int64_t>(count_)),
-        leaks_(arena.take<int64_t>(count_)),
         sums_(arena.take<int64_t>(count_)),
         fit_(arena.take<int64_t>(model.gram.count && !model.may_blow_up ? 0 : length_)),
         fit_parts_(arena.take<int16_t>(model.gram.count ? 0 : 2 * length_)),
@@ -32,20 +33,18 @@ class FixedStreamer {
   Pushed push(FixedMemory memory, const T* frame, T* codes, CancelPoller& poller) {
     if (!take_frame(frame, length_, model_.frame_exponent, frame_, saturations_))
       return Pushed::not_finite;
-    begin(model_.warm ? memory.states : nullptr, 0);
+    State* const kept = static_cast<State*>(memory.states);
+    begin(model_.warm ? kept : nullptr, 0);
     const int64_t first_error = model_.may_blow_up ? squared_error() : 0;
     for (Index step = 0; step < model_.steps; ++step, poller.advance(1)) {
       if (poller.add_work((model_.gram.count ? active_count_ + 32 : 2 * length_ + 32) * count_)) {
         return Pushed::interrupted;
       }
-      find_increments();
-      for (Index n = 0; n < count_; ++n) {
-        states_[n] = saturate(states_[n] + sums_[n], kStateLimit, saturations_);
-      }
+      advance();
       activate(step + 1);
     }
     if (model_.may_blow_up && has_diverged(first_error)) return Pushed::diverged;
-    for (Index n = 0; n < count_; ++n) memory.states[n] = states_[n], write_code(n, codes[n]);
+    for (Index n = 0; n < count_; ++n) kept[n] = states_[n], write_code(n, codes[n]);
     for (Index k = 0; k < length_; ++k) memory.frame[k] = frame_[k];
     *memory.saturations += saturations_;
     return Pushed::done;
@@ -54,8 +53,8 @@ class FixedStreamer {
   // max|τu̇| / max|Φᵀy| for the last frame. If that frame was 0, the divisor is the largest state.
   double residual(FixedMemory memory) {
     take_frame<int16_t>(memory.frame, length_, 0, frame_, saturations_);
-    begin(memory.states, model_.steps);
-    find_increments();
+    begin(static_cast<const State*>(memory.states), model_.steps);
+    find_increments([this](Index n, int64_t increment) { sums_[n] = increment; });
     const int64_t increment = largest(sums_), drive = largest(drives_);
     const int64_t peak = drive > 0 ? drive : apply(model_.leak, largest(states_));
     return increment > 0 ? double(increment) / double(peak) : 0;
@@ -100,13 +99,14 @@ class FixedStreamer {
            error >> kBlowUpBits > max(first_error, signal);
   }
 
-  int64_t largest(const int64_t* x) const {
-    int64_t peak = 0;
+  template <class Integer>
+  int64_t largest(const Integer* x) const {
+    Integer peak = 0;
     for (Index n = 0; n < count_; ++n) peak = max(peak, max(x[n], -x[n]));
     return peak;
   }
 
-  void begin(const int64_t* states, Index step) {
+  void begin(const State* states, Index step) {
     integer_dots(model_.atoms, frame_, [&](Index n, int64_t drive) {
       states_[n] = states ? states[n] : 0;
       drives_[n] = unshift(apply(model_.drive, drive), model_.shifts, n);
@@ -120,27 +120,43 @@ class FixedStreamer {
     const int64_t* lams = at_step(model_.lam, step);
     const Index spacing = model_.lam.length > 1, count = count_;
     const bool nonneg = model_.nonneg;
-    Index active = 0;
+    const State* states = states_;
+    State* leaks = leaks_;
+    int16_t* codes = codes_;
+    active_count_ = 0;
     for (Index n = 0; n < count; ++n) {
-      const int64_t state = states_[n], lam = lams[n * spacing];
-      const int64_t excess = (state < 0 && !nonneg ? -state : state) - lam;
-      leaks_[n] = state, codes_[n] = 0;
-      if (excess <= 0) continue;
-      const int64_t relief = apply(model_.relief, excess - model_.knee * lam);
-      int64_t output = apply(model_.slope, excess) + clamp<int64_t>(relief, 0, lam);
-      const int shift = shift_of(n);
-      const int64_t code = saturate(shift_rounding(output, shift), kCodeLimit, saturations_);
-      if (code == kCodeLimit) output = min(output, code << shift), code_saturated_ = true;
-      leaks_[n] -= state < 0 ? -output : output, codes_[n] = int16_t(state < 0 ? -code : code);
-      if (code) active_[active++] = int16_t(n);
+      const State state = states[n], lam = State(lams[n * spacing]);
+      const State size = state < 0 && !nonneg ? -state : state;
+      leaks[n] = state, codes[n] = 0;
+      if (size > lam) fire(n, size - lam, lam);
     }
-    active_count_ = active;
   }
 
-  // Leaves each neuron's increment in `sums_`. Gram rows and Φ round differently, so the model's
-  // tables fix the route, and it does not depend on the activity.
-  PYLCA_HOT void find_increments() {
-    const Index count = count_, length = length_;
+  // The code and the leak of a neuron whose state exceeds λ.
+  [[gnu::noinline]] void fire(Index n, State excess, State lam) {
+    State output = State(apply(model_.slope, excess));
+    if (model_.relief.mantissa) {
+      output += State(clamp<int64_t>(apply(model_.relief, excess - model_.knee * lam), 0, lam));
+    }
+    const int shift = shift_of(n);
+    const int64_t code = saturate(shift_rounding(output, shift), kCodeLimit, saturations_);
+    if (code == kCodeLimit)
+      output = State(min<int64_t>(output, code << shift)), code_saturated_ = true;
+    const bool negative = states_[n] < 0;
+    leaks_[n] -= negative ? -output : output, codes_[n] = int16_t(negative ? -code : code);
+    if (code) active_[active_count_++] = int16_t(n);
+  }
+
+  PYLCA_HOT void advance() {
+    find_increments([this, states = states_](Index n, int64_t increment) {
+      states[n] = State(saturate(states[n] + increment, kStateLimit<State>, saturations_));
+    });
+  }
+
+  // Leaves Φᵀ·Φa in `sums_`. Gram rows and Φ round differently, so the model's tables fix the
+  // route, and it does not depend on the activity.
+  PYLCA_HOT void find_inhibition() {
+    const Index length = length_;
     int64_t* sums = sums_;
     if (model_.gram.count) {
       sum_integer_rows(model_.gram, active_, active_count_, codes_, sums);
@@ -156,11 +172,17 @@ class FixedStreamer {
       integer_dots(model_.atoms, low,
                    [=](Index n, int64_t sum) { sums[n] += shift_rounding(sum, 8); });
     }
+  }
+
+  // Calls take(n, increment) for each neuron.
+  template <class Take>
+  PYLCA_INLINE void find_increments(Take take) {
+    find_inhibition();
     const Gain leak = model_.leak, inhibition = model_.inhibition;
     const int16_t* shifts = model_.shifts;
-    for (Index n = 0; n < count; ++n) {
-      sums[n] =
-          drives_[n] - apply(leak, leaks_[n]) - unshift(apply(inhibition, sums[n]), shifts, n);
+    for (Index n = 0, count = count_; n < count; ++n) {
+      const int64_t inhibited = unshift(apply(inhibition, sums_[n]), shifts, n);
+      take(n, drives_[n] - apply(leak, leaks_[n]) - inhibited);
     }
   }
 
@@ -173,31 +195,41 @@ class FixedStreamer {
   Index count_, length_, active_count_ = 0;
   int64_t saturations_ = 0;
   bool code_saturated_ = false;
-  int64_t *states_, *drives_, *leaks_, *sums_, *fit_;
+  State *states_, *leaks_;
+  int64_t *drives_, *sums_, *fit_;
   int16_t *fit_parts_, *frame_, *codes_, *active_;
 };
+
+// Calls use(streamer), or returns the bytes that the workspace needs. An export's model is a
+// constant, so inlining leaves only its own width of states.
+template <class Use>
+PYLCA_INLINE Index with_streamer(const FixedModel& model, Workspace workspace, Use use) {
+  const auto run = [&](auto state) {
+    Arena arena(workspace);
+    FixedStreamer<decltype(state)> streamer(arena, model);
+    if (!arena.missing()) use(streamer);
+    return arena.missing();
+  };
+  return model.wide_states ? run(int64_t{}) : run(int32_t{});
+}
 
 // `frame` has M entries and `codes` N, without padding. Floating-point values are in the user's
 // units. With int16_t, a frame is in units of 2^frame_exponent, and a code in units of
 // 2^code_exponent times 2^min(its atom's shift + code_shift − output_shift, 0).
 template <class T>
-Index push_fixed(const FixedModel& model, FixedMemory memory, const T* frame, T* codes,
-                 Pushed& outcome, Interrupt interrupt, Workspace workspace) {
-  Arena arena(workspace);
-  FixedStreamer streamer(arena, model);
-  if (arena.missing()) return arena.missing();
-  CancelPoller poller(interrupt, kFirmware ? 1 : double(model.steps));
-  outcome = streamer.push(memory, frame, codes, poller);
-  return 0;
+PYLCA_INLINE Index push_fixed(const FixedModel& model, FixedMemory memory, const T* frame, T* codes,
+                              Pushed& outcome, Interrupt interrupt, Workspace workspace) {
+  return with_streamer(model, workspace, [&](auto& streamer) {
+    CancelPoller poller(interrupt, kFirmware ? 1 : double(model.steps));
+    outcome = streamer.push(memory, frame, codes, poller);
+  });
 }
 
 // max|τu̇| / max|Φᵀy| at the states in `memory`, which is not changed.
 inline Index fixed_residual(const FixedModel& model, FixedMemory memory, double& residual,
                             Workspace workspace) {
-  Arena arena(workspace);
-  FixedStreamer streamer(arena, model);
-  if (!arena.missing()) residual = streamer.residual(memory);
-  return arena.missing();
+  return with_streamer(model, workspace,
+                       [&](auto& streamer) { residual = streamer.residual(memory); });
 }
 
 }  // namespace pylca::PYLCA_ISA

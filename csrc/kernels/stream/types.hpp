@@ -60,15 +60,16 @@ struct Gain {
 // sum of products is within 2^45. States saturate at kStateLimit, codes and frames at kCodeLimit,
 // and Φa at kFitLimit. Every saturation is counted. So a product with a Gain is within 2^61, a
 // state plus the three terms of its increment is within 2^63, and no input makes anything wrap
-// around.
-inline constexpr int64_t kStateLimit = (int64_t{1} << 44) - 1;
+// around. States have 32 or 64 bits. A leak is no larger than its state, so it fits the same type.
+template <class State>
+inline constexpr int64_t kStateLimit = (int64_t{1} << (sizeof(State) == 4 ? 31 : 44)) - 1;
 inline constexpr int32_t kCodeLimit = (1 << 15) - 1, kFitLimit = (1 << 23) - 1;
 inline constexpr int kFitBits = 6;
 
 // No table needs padding. pylca/_stream/quantize_euler.py chooses the scales.
 struct FixedModel {
   Rows<const int16_t> atoms, gram;  // `gram` may have no rows
-  Rows<const int64_t> lam;          // a schedule, in the states' units
+  Rows<const int64_t> lam;          // a schedule, in the states' units and type's range
   // Null, or for each atom the number of bits, at most 30, by which it is scaled up in `atoms` and
   // `gram`. Its code is scaled down by as many bits, so that Φa stays the same.
   const int16_t* shifts;
@@ -82,11 +83,12 @@ struct FixedModel {
   int output_shift;                   // bits from a state's unit to the coarsest returned unit
   int frame_exponent, code_exponent;  // log2 of a frame's unit, and of that coarsest unit
   bool nonneg, warm, may_blow_up;
+  bool wide_states;  // whether a state is an int64_t, and not an int32_t
 };
 
 // All zeros is a stream at rest.
 struct FixedMemory {
-  int64_t* states;
+  void* states;
   int64_t* saturations;  // one count
   int16_t* frame;        // the last frame
 };

@@ -245,7 +245,7 @@ class Attention {
     if (task_.beta_gradients.data) {
       const T moment = sum_over<T>(count_, [&](Index n) {
         const Vec<T> part = load(gradient + n);
-        return where_nonzero(part, part * (load(kept_scores_ + n) - row.top));
+        return part == 0 ? Vec<T>{} : part * (load(kept_scores_ + n) - row.top);
       });
       *task_.beta_gradients[first_ + i] = moment * (row.base2_beta * kLn2 / beta);
     }

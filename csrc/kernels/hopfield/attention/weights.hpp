@@ -49,7 +49,7 @@ PYLCA_INLINE void backpropagate_row(Weighting weighting, T* weights, T total, In
                                     Index best, T* gradient) {
   const auto sensitivity = [=](Vec<T> weight) {
     if (weighting == Weighting::softmax) return weight;
-    return weighting == Weighting::entmax ? sqrt(weight) : where_nonzero(weight, splat(T(1)));
+    return weighting == Weighting::entmax ? sqrt(weight) : weight == 0 ? Vec<T>{} : splat(T(1));
   };
   const T share = 1 / total, origin = gradient[best];
   Vec<T> mass{}, moment{};

@@ -73,7 +73,7 @@ RetrievalStats weigh_softmax(T depth, Shortlist<T>& list) {
   const T least = power_of_two<T>(-int(depth)), share = T(1 / total);
   Index kept = 0;
   for (Index at = 0; at < list.count; at += kLanes<T>) {
-    for_each_bit(true_lanes(load(list.score + at) >= least), [&](int lane) {
+    for_each_bit(true_lanes(at_least(load(list.score + at), splat(least))), [&](int lane) {
       list.index[kept] = list.index[at + lane], list.score[kept++] = share * list.score[at + lane];
     });
   }
