@@ -1,4 +1,7 @@
+import ctypes
+import gc
 import os
+import platform
 import shutil
 
 # Test processes may share the cores, so idle threads must not spin. OpenMP reads this as it loads.
@@ -94,6 +97,19 @@ def mnist():
     from tests.support import mnist_data
 
     return np.random.default_rng(0).permutation(mnist_data()[0])
+
+
+def pytest_configure():
+    """Lets glibc reuse the references' large temporaries, which it would map and fault in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def pytest_collection_finish():
+    """Spares each later garbage collection a walk over the imported modules and the tests."""
+    gc.freeze()
 
 
 def pytest_report_header():

@@ -1,6 +1,8 @@
 """Dense float64 NumPy versions of everything, written from the definitions."""
 
 import numpy as np
+import scipy.linalg
+from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
 
@@ -28,7 +30,9 @@ def euler(Phi, Y, lam, steps, rate, *, nonneg=False, u0=None, lam_start=None, T=
     """The states and codes at steps 0 to `steps`, time first. T(u, λ) replaces `soft`."""
     Phi, Y = f64(Phi, Y)
     u = np.zeros_like(Y @ Phi) + (0 if u0 is None else np.asarray(u0, np.float64))
-    states, codes = [], []
+    # Most entries of a convolution's matrix are 0.
+    matrix = csr_array(Phi) if 8 * np.count_nonzero(Phi) < Phi.size else Phi
+    states, codes, adjoint = [], [], matrix.T
     for step in range(steps + 1):
         threshold = lam
         if lam_start is not None and step < steps // 2:
@@ -36,7 +40,7 @@ def euler(Phi, Y, lam, steps, rate, *, nonneg=False, u0=None, lam_start=None, T=
         a = T(u, threshold) if T else soft(u, threshold, nonneg)
         states.append(u)
         codes.append(a)
-        u = u + rate * velocity(Phi, Y, u, a)
+        u = u + rate * ((Y - a @ adjoint) @ matrix - u + a)
     return np.array(states), np.array(codes)
 
 
@@ -52,8 +56,9 @@ def lower_bound(Phi, y, lam, guess, nonneg=False):
     norms = np.linalg.norm(Phi[:, support], axis=0)
     active, target = Phi[:, support] / norms, (lam * np.sign(guess))[support] / norms
     theta = y - Phi @ guess
-    for _ in range(2):
-        theta = theta - np.linalg.lstsq(active.T, active.T @ theta - target, rcond=None)[0]
+    for _ in range(2 * support.any()):
+        misfit, cutoff = active.T @ theta - target, max(active.shape) * 2.0**-52
+        theta = theta - scipy.linalg.lstsq(active.T, misfit, cutoff, lapack_driver="gelsy")[0]
     correlations = Phi.T @ theta if nonneg else np.abs(Phi.T @ theta)
     free = lam == 0
     rounding = 1e-12 * np.linalg.norm(Phi[:, free], axis=0) * np.linalg.norm(theta)
@@ -81,8 +86,11 @@ def entmax(z, alpha):
         return softmax(z, axis=-1)
     z = np.maximum((alpha - 1) * z, -2)
     tau = np.full((*z.shape[:-1], 1), -1.0)
+    top = -np.sort(-z)
     for halving in range(1, 56):
-        mass = (np.maximum(z - tau - 0.5**halving, 0) ** (1 / (alpha - 1))).sum(-1, keepdims=True)
+        if halving % 4 == 1:  # τ only rises, so columns that lie below it never count again
+            top = top[..., : (top > tau).sum(axis=-1).max(initial=0)]
+        mass = (np.maximum(top - tau - 0.5**halving, 0) ** (1 / (alpha - 1))).sum(-1, keepdims=True)
         tau += 0.5**halving * (mass >= 1)
     weights = np.maximum(z - tau, 0) ** (1 / (alpha - 1))
     return weights / weights.sum(axis=-1, keepdims=True)
@@ -128,7 +136,9 @@ def hopfield_energy(X, Q, beta, alpha=1, similarity="dot", mask=None, exclude=Fa
 def group_sums(kind, x):
     """For each atom on the last axis, the sum of x over the atom's group."""
     _, labels = np.unique(kind.groups, return_inverse=True)
-    return np.apply_along_axis(lambda row: np.bincount(labels, row)[labels], -1, x)
+    rows = np.reshape(x, (-1, len(labels)))
+    bins = labels + len(labels) * np.arange(len(rows))[:, None]
+    return np.bincount(bins.ravel(), rows.ravel())[bins].reshape(np.shape(x))
 
 
 def activation(kind, u, lam, nonneg=False):

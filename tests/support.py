@@ -42,6 +42,12 @@ CONTINUOUS = [name for name in ACTIVATIONS if name not in ("hard", "jumping-log-
 CONVEX = ["soft", "elastic-net", "group"]
 
 
+@functools.cache
+def huber():
+    """A user's own activation, which Numba compiles once."""
+    return pylca.jit.activation(reference.huber, slope=1)
+
+
 def uneven(rng, lam, activation, atoms):
     """A weight for each atom that is the same within a group."""
     weights = lam * rng.uniform(0.6, 1.4, atoms)
@@ -133,7 +139,7 @@ def mnist_data():
     return table[:, :-1].astype(float), table[:, -1].astype(int)
 
 
-# The tests that spend most of their time in a compiler or an emulator.
+# The tests that spend most of their time in a compiler or an emulator, and further seeds.
 in_ci_only = pytest.mark.skipif(
     not os.environ.get("PYLCA_ALL_TOOLS"), reason="slow; set PYLCA_ALL_TOOLS=1 to run it"
 )

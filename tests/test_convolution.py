@@ -123,7 +123,8 @@ def test_every_activation_with_a_mask_and_a_history(rng, dtype, name, nonneg):
     own, Phi = pair(rng, ((7, 2, 3, 5), (2, 26, 14), 1), "circular" if nonneg else "same", dtype)
     Y, kind = planted(rng, own), activations(Phi.shape[1])[name]
     mask = rng.random(Y.shape) < 0.8
-    net, dense = (pylca.LCA(given, 0.25, kind, nonneg=nonneg) for given in (own, Phi))
+    net = pylca.LCA(own, 0.25, kind, nonneg=nonneg)
+    dense = pylca.LCA(Phi, 0.25, kind, nonneg=nonneg, gram_limit=0)
     record = ["codes", "objective", "active", "error"]
     for options in {"lam_start": 1.0}, {"record": record, "every": 7}:
         hidden = np.where(mask, Y, np.nan)

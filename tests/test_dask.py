@@ -17,6 +17,7 @@ import pylca.dask
 from pylca._learn.chunks import WorkerBatch
 from pylca._learn.shard import Reply
 from tests import real_memories
+from tests.on_workers import Counted, die_once
 from tests.support import assert_certified, assert_close, assert_fixed_point, noisy_memory, problem
 from tests.test_real_data_lca import exact_objective, least_objective, table
 from tests.test_real_data_learn import planted
@@ -26,6 +27,7 @@ from tests.test_real_data_learn import planted
 def client():
     # Without a limit from the environment, the threads that the tests count are pylca's choice.
     settings = {"distributed.nanny.pre-spawn-environ.OMP_NUM_THREADS": 4}
+    settings["distributed.worker.profile.enabled"] = False
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     with (
         dask.config.set(settings),
@@ -102,19 +104,6 @@ def test_shards_take_negative_threads(client, coding):
     assert_close(memory.step(Y), pylca.Hopfield(Y, 1).step(Y))
 
 
-class Counted(pylca.LCA):
-    """Notes each process in which it is unpickled."""
-
-    def __getstate__(self):
-        return super().__getstate__(), self.log
-
-    def __setstate__(self, state):
-        super().__setstate__(state[0])
-        self.log = state[1]
-        with open(self.log, "a") as log:
-            print(os.getpid(), file=log)
-
-
 def test_each_worker_gets_the_network_once(client, coding, tmp_path):
     net = Counted(coding[0].dictionary, coding[0].lam)
     net.log = tmp_path / "log"
@@ -175,13 +164,6 @@ def test_a_sharded_dictionary(client, rng, dtype, form):
     assert_certified(Phi, Y, lam, solution)
     assert_fixed_point(Phi, Y, lam, pylca.Soft(), solution)
     assert_close(net.simulate(Y[0], 30, dt=0.03).states, local.simulate(Y[0], 30, dt=0.03).states)
-
-
-def die_once(block, marker):
-    if not marker.exists():
-        marker.touch()
-        os.kill(os.getpid(), signal.SIGKILL)
-    return block
 
 
 def test_workers_learn_from_their_own_chunks(client, rng, monkeypatch):

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from matplotlib import cbook
+from matplotlib.figure import Figure
 from PIL import Image
 
 from pylca import _native
@@ -43,7 +44,8 @@ def test_the_demo_denoises_and_recalls_the_photograph(folder):
         assert np.asarray(figure.convert("L")).std() > 30
 
 
-def test_the_way_an_image_is_stored_does_not_matter(face, capsys):
+def test_the_way_an_image_is_stored_does_not_matter(face, capsys, monkeypatch):
+    monkeypatch.setattr("pylca._cli._demo._figure", lambda *_: Figure())  # it is slow to draw
     face.save("grey.png")
     face.convert("RGBA").save("with alpha é.png")
     face.convert("P").save("palette.gif")

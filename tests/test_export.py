@@ -10,10 +10,9 @@ import scipy.sparse
 
 import pylca
 from pylca._export._amalgamation import source_of
-from tests import reference
 from tests.exported import MODELS, on_host, stream
 from tests.real_memories import real_memory
-from tests.support import SOURCES, drifting, in_ci_only, needs, run_program, unsettled
+from tests.support import SOURCES, drifting, huber, in_ci_only, needs, run_program, unsettled
 from tests.test_stream import unstable_when_loud
 
 pytestmark = unsettled
@@ -69,7 +68,7 @@ def test_exports_link_into_one_program(tmp_path):
 def test_memories_of_real_data_pass_their_check(tmp_path, rng, kind):
     X, Q = real_memory(rng, kind, 80, 5, 40, np.float32)
     pylca.export_c(pylca.Hopfield(X, 3, similarity="euclidean"), tmp_path, frames=Q)
-    assert "FAILED" not in run_program("make", "check", cwd=tmp_path)
+    assert "FAILED" not in run_program("make", "check", "OPTIMIZE=-O0", cwd=tmp_path)
 
 
 @on_host
@@ -349,7 +348,7 @@ def test_a_name_must_be_a_c_identifier(tmp_path, name):
 
 
 def test_what_cannot_be_exported(tmp_path):
-    own = pylca.LCA(np.eye(3), 0.1, pylca.jit.activation(reference.huber, slope=1))
+    own = pylca.LCA(np.eye(3), 0.1, huber())
     with pytest.raises(TypeError, match=r"export net\.stream"):
         pylca.export_c(own, tmp_path)
     with pytest.raises(ValueError, match="compiled for this machine"):

@@ -117,13 +117,23 @@ def long_calls():
     }
 
 
+def interrupt_after(seconds, cancelled):
+    """It counts processor time, so a call gets as far on a busy machine as on an idle one."""
+    deadline = time.process_time() + seconds
+    while not cancelled.wait(0.01):
+        if time.process_time() > deadline:
+            return os.kill(os.getpid(), signal.SIGINT)
+
+
 @pytest.mark.parametrize("name", list(long_calls()))
 def test_ctrl_c_ends_a_long_call(name):
     # Each would take from many seconds to days. The timer also needs the GIL to fire at all.
-    call = long_calls()[name]
+    call, cancelled = long_calls()[name], threading.Event()
+    # A solve must first get past its set-up.
+    seconds = 0.45 if name.startswith(("solve", "transform")) else 0.15
     # A shell starts background jobs with Ctrl-C ignored.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.4, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Thread(target=interrupt_after, args=(seconds, cancelled))
     # A finalizer of some earlier test's garbage would swallow the exception.
     gc.disable()
     timer.start()
@@ -131,7 +141,7 @@ def test_ctrl_c_ends_a_long_call(name):
         with pytest.raises(KeyboardInterrupt) as caught:
             call()
     finally:
-        timer.cancel()
+        cancelled.set()
         gc.enable()
         signal.signal(signal.SIGINT, previous)
     assert any("pylca" in frame.path.parts[-3:-1] for frame in caught.traceback[1:])

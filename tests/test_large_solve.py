@@ -15,6 +15,7 @@ from tests.support import (
     assert_certified,
     assert_close,
     assert_fixed_point,
+    huber,
     problem,
     uneven,
 )
@@ -95,10 +96,9 @@ def test_a_jump_on_coherent_atoms_finds_a_fixed_point(network, rng):
 
 
 def test_an_activation_without_a_dead_zone(network, rng):
-    huber = pylca.jit.activation(reference.huber, slope=1)
     Phi, Y, lam = problem(rng, 50, 1100, 1, np.float64)
-    expected = pylca.LCA(Phi, lam, huber).solve(Y).objective
-    np.testing.assert_allclose(network(Phi, lam, huber).solve(Y).objective, expected, 1e-8)
+    expected = pylca.LCA(Phi, lam, huber()).solve(Y).objective
+    np.testing.assert_allclose(network(Phi, lam, huber()).solve(Y).objective, expected, 1e-8)
 
 
 def test_a_large_active_set(network, rng, dtype):

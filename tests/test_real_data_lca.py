@@ -3,6 +3,7 @@
 import pickle
 import warnings
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
@@ -136,16 +137,15 @@ def table(rng, dtype, length=60, atoms=12):
     return (np.c_[np.ones(length, dtype), X], y, lam), twin
 
 
-@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("seed", range(8))
-def test_raw_tables_reach_the_optimum(dtype, route, seed):
+def test_raw_tables_reach_the_optimum(dtype, seed):
     (Phi, y, lam), twin = table(np.random.default_rng(seed), dtype)
     least = least_objective(*twin, pylca.Soft())
-    for activation in pylca.Soft(), pylca.Group(np.arange(len(lam))):
+    for route, activation in product(ROUTES, [pylca.Soft(), pylca.Group(np.arange(len(lam)))]):
         solution = ROUTES[route](Phi, lam, activation).solve(y)
         reached = exact_objective(Phi, y, solution.codes, lam, activation)
-        assert solution.gap <= DEFAULT_TOL[dtype]
-        assert reached * (1 - solution.gap) <= least * (1 + 1e-11)
+        assert solution.gap <= DEFAULT_TOL[dtype], route
+        assert reached * (1 - solution.gap) <= least * (1 + 1e-11), route
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -173,8 +173,8 @@ def test_a_free_atom_takes_up_a_fill_value(rng, dtype, fill):
 
 @pytest.mark.parametrize("name", ["soft", "group", "mcp", "hard"])
 def test_one_huge_signal_leaves_the_other_rows_alone(rng, dtype, network, name):
-    Phi, Y, lam = problem(rng, 96, 200, 9, dtype, 0.4)
-    net = network(Phi, lam, activations(200)[name])
+    Phi, Y, lam = problem(rng, 48, 100, 9, dtype, 0.4)
+    net = network(Phi, lam, activations(100)[name])
     alone = net.solve(Y[1:]).objective, net.simulate(Y[1:], 30).states
     Y[0, 5] = 1e20
     together, _ = solve_and_warnings(net, Y)

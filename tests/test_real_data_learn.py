@@ -6,13 +6,14 @@ import scipy.signal
 
 import pylca
 from pylca.sklearn import DictionaryLearning
+from tests.support import in_ci_only
 from tests.test_convolution import bank
 from tests.test_learn import worst_match
 
 LAM = 0.1
 
 
-@pytest.fixture(params=range(2))
+@pytest.fixture(params=[0, pytest.param(1, marks=in_ci_only)])
 def rng(request):
     return np.random.default_rng(request.param)
 

@@ -14,6 +14,7 @@ from tests.support import (
     activations,
     assert_close,
     drifting,
+    huber,
     needs,
     problem,
     run_program,
@@ -236,7 +237,7 @@ def test_a_users_activation_and_numba(frames, dtype):
     import numba
 
     (Phi, Y), push = frames, pylca.jit.push
-    stream = pylca.LCA(Phi, 0.1, pylca.jit.activation(reference.huber, slope=1)).stream(6, dt=0.1)
+    stream = pylca.LCA(Phi, 0.1, huber()).stream(6, dt=0.1)
 
     @numba.njit
     def run(address, frames, codes):

@@ -123,6 +123,7 @@ def test_no_call_leaks():
                 call()
             return (held() - before) / times
 
+        gc.freeze()  # which makes each collection quick
         assert growth(lambda kept=[]: kept.append(bytearray(16)), 100) > 16
         for name, call in entry_points(0.05).items():
             # Caches fill up and stop, but a leak shows in every round. Python 3.10 makes a cache
