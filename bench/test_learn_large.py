@@ -38,11 +38,15 @@ def adam(Y: Array, atoms: int, steps: int) -> Array:
     return D.T
 
 
-def autoencoder(Y: Array, atoms: int, epochs: int) -> tuple[Array, Callable[[Array], Array]]:
+def autoencoder(
+    Y: Array, atoms: int, epochs: int, device: Any = "cpu"
+) -> tuple[Array, Callable[[Array], Array]]:
     """A TopK autoencoder (Gao et al., 2024): its unit atoms, and its own reconstruction."""
     torch.manual_seed(0)
-    normalize, signals = torch.nn.functional.normalize, torch.from_numpy(Y)
-    decoder = normalize(torch.randn(atoms, Y.shape[1], dtype=signals.dtype)).requires_grad_()
+    normalize, signals = torch.nn.functional.normalize, torch.from_numpy(Y).to(device)
+    decoder = (
+        normalize(torch.randn(atoms, Y.shape[1], dtype=signals.dtype)).to(device).requires_grad_()
+    )
     encoder, bias = decoder.detach().clone(), signals.new_zeros(atoms)
     weights = decoder, encoder.requires_grad_(), bias.requires_grad_()
     optimizer = torch.optim.Adam(weights, 2e-3, fused=True)
@@ -59,7 +63,7 @@ def autoencoder(Y: Array, atoms: int, epochs: int) -> tuple[Array, Callable[[Arr
             decoder.grad -= decoder * (decoder.grad * decoder).sum(dim=1, keepdim=True)
             optimizer.step()
             normalize(decoder, out=decoder)
-    return decoder.detach().numpy().T, lambda X: reconstruct(torch.from_numpy(X)).detach().numpy()
+    return decoder.numpy(force=True).T, lambda X: reconstruct(torch.from_numpy(X)).detach().numpy()
 
 
 def split(bench: Bench) -> tuple[Array, Array]:
@@ -67,8 +71,23 @@ def split(bench: Bench) -> tuple[Array, Array]:
     return Y[:-held], Y[-held:]
 
 
+Accuracy = tuple[str, Callable[..., float]]
+
+
+def time_peer(
+    bench: Bench,
+    name: str,
+    peer: str,
+    call: Callable[[], Any],
+    accuracy: Accuracy,
+    target: float = 2,
+) -> None:
+    options: dict[str, Any] = {"per": (1, "call"), "target": target, "once": True}
+    _GOALS[name] = bench.time(name, peer, call, accuracy=accuracy, **options)
+
+
 def time_ours(
-    bench: Bench, name: str, learn: Callable[..., Array], accuracy: tuple[str, Callable[..., float]]
+    bench: Bench, name: str, learn: Callable[..., Array], accuracy: Accuracy, target: float = 2
 ) -> None:
     if name not in _GOALS:
         pytest.skip("the peer has not run")
@@ -81,7 +100,7 @@ def time_ours(
 
     learn(callback=matches)
     call = lambda: learn(callback=lambda step, _: step == steps)
-    options: dict[str, Any] = {"per": (1, "call"), "target": 2, "once": True}
+    options: dict[str, Any] = {"per": (1, "call"), "target": target, "once": True}
     reached = bench.time(name, OURS, call, accuracy=accuracy, iterations=steps, **options)
     assert bench.tiny or (reached is not None and reached <= _GOALS[name])
 
@@ -97,9 +116,7 @@ def test_lasso(bench: Bench, atoms: int, steps: int, implementation: str) -> Non
         learn = lambda **more: pylca.learn_dictionary(Y, atoms, LAM, nonneg=True, seed=0, **more)
         return time_ours(bench, name, learn, accuracy)
     call = lambda: adam(Y, atoms, bench.size(steps))
-    _GOALS[name] = bench.time(
-        name, implementation, call, per=(1, "call"), target=2, accuracy=accuracy, once=True
-    )
+    time_peer(bench, name, implementation, call, accuracy)
 
 
 @pytest.mark.parametrize("implementation", ["TopK autoencoder", OURS])
@@ -117,6 +134,4 @@ def test_k(bench: Bench, implementation: str) -> None:
         return min(float(own), error(trained[0]))
 
     call, accuracy = lambda: autoencoder(Y, atoms, bench.size(8)), ("held-out error", least_error)
-    _GOALS[name] = bench.time(
-        name, implementation, call, per=(1, "call"), target=2, accuracy=accuracy, once=True
-    )
+    time_peer(bench, name, implementation, call, accuracy)

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from pylca._core import device
@@ -36,14 +37,27 @@ def emulate(patch):
     @contextmanager
     def strictly(gpu):
         # A tensor that is made without a device would be on the host of a real GPU. Here it has no
-        # data, so that its use fails too.
-        with running(gpu), torch.device("meta"):
+        # data, so that its use fails too. Unlike the interpreter, a GPU does not warn of overflow.
+        with running(gpu), torch.device("meta"), np.errstate(all="ignore"):
             yield
 
     patch.setattr(device, "find_gpu", lambda name, index: torch.device("cpu"))
     patch.setattr(device, "is_gpu", lambda where: True)
     patch.setattr(device, "free_memory", lambda gpu: 1 << 33)
     patch.setattr(device, "running", strictly)
+
+
+@contextmanager
+def coarse_products(where):
+    """Inside, PyTorch's own products are rounded to TF32 or less. That setting must survive."""
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast(where.type):
+            yield
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision(precision)
 
 
 @contextmanager

@@ -13,8 +13,8 @@ import pylca
 from pylca._core import device, tuning
 from pylca._core.wrapper import unwrap
 from pylca._hopfield.tensors import attention
+from tests import gpu, reference
 from tests import real_memories as real
-from tests import reference
 from tests.gpu import torch
 from tests.real_memories import ERROR, KINDS, assert_near, houses, real_memory
 
@@ -209,14 +209,9 @@ def test_a_large_batch_goes_in_pieces(rng, monkeypatch, capsys, piece_bytes):
 def test_settings_of_pytorch_change_no_bit(rng, cuda, alpha):
     X, Q = noisy(rng, count=300, length=64, queries=100)
     memory = pylca.Hopfield(X, 0.05, alpha=alpha, device="cuda")
-    expected, precision = memory.step(Q), torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("medium")
-    try:
-        with torch.autocast(cuda.type):
-            assert np.array_equal(memory.step(Q), expected)
-        assert torch.get_float32_matmul_precision() == "medium"
-    finally:
-        torch.set_float32_matmul_precision(precision)
+    expected = memory.step(Q)
+    with gpu.coarse_products(cuda):
+        assert np.array_equal(memory.step(Q), expected)
 
 
 def test_a_slow_retrieval_warns_and_answers_ctrl_c():

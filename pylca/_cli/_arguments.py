@@ -153,7 +153,7 @@ def _learning(command: argparse.ArgumentParser) -> None:
     add("--steps", type=int, help="mini-batches; by default until the objective stops falling")
     add("--batch-size", type=int, help="signals or pieces in a mini-batch")
     add("--seed", type=int, help="makes the run repeatable")
-    _threads(command)
+    _hardware(command)
     _output(command, "a .npy file")
 
 
@@ -218,8 +218,9 @@ def _frames(command: argparse.ArgumentParser) -> None:
     command.add_argument("--hop", type=_positive, help="from frame to frame; by default --frame")
 
 
-def _threads(command: argparse.ArgumentParser) -> None:
+def _hardware(command: argparse.ArgumentParser) -> None:
     command.add_argument("--threads", type=int, help="by default, or with -1, OpenMP's number")
+    command.add_argument("--device", help="cuda or cuda:1 for a GPU; by default cpu")
 
 
 def _coding(command: argparse.ArgumentParser, usual: str = "soft") -> None:
@@ -250,7 +251,7 @@ def _iteration(command: argparse.ArgumentParser, items: str) -> None:
     )
     command.add_argument("--tol", type=float, help="when a row counts as converged")
     command.add_argument("--max-iter", type=int, help="the most iterations for each row")
-    _threads(command)
+    _hardware(command)
     _output(command, "a .npz file")
 
 

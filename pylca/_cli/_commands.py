@@ -28,7 +28,7 @@ def retrieve(given: Namespace) -> None:
     numpy.load reads states, index, weight, entropy, energy, iterations and converged.
     """
     with writing(given.output, [".npz"], given.overwrite) as file:
-        mem = _memory(given, given.threads)
+        mem = _memory(given, " device threads")
         count, length = mem.shape
         Q = dense(read(given.queries).rows(length))
         result = mem.retrieve(
@@ -90,9 +90,9 @@ def demo(given: Namespace) -> None:
     _demo.run(given.image, given.output or next(path for path in names if not path.exists()))
 
 
-def _memory(given: Namespace, threads: int | None = None) -> Hopfield:
-    options = picked(given, "alpha similarity dtype")
-    return Hopfield(dense(read(given.patterns).array), given.beta, threads=threads, **options)
+def _memory(given: Namespace, more_options: str = "") -> Hopfield:
+    options = picked(given, "alpha similarity dtype" + more_options)
+    return Hopfield(dense(read(given.patterns).array), given.beta, **options)
 
 
 def _stated(given: Namespace, names: str) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def _solve(given: Namespace, Phi: Any, Y: Any, mask: Any) -> Solution:
         "exclude": exclusions(given.exclude, batch, Phi.shape[1]),
         "mask": mask,
     }
-    network = picked(given, "activation nonneg dtype")
+    network = picked(given, "activation nonneg dtype device")
     if given.gram_limit is None:
         return solve(Phi, Y, **network, **options)
     # A Gram matrix needs a copy of the dictionary.

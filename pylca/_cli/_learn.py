@@ -24,13 +24,13 @@ def learn(given: Namespace) -> None:
         if not given.filter_shape and (given.stride != 1 or given.channels):
             raise ValueError("--stride and --channels are for filters, so they need --filter-shape")
         batches = [batch for source in given.signals for batch in _batches(source, given)]
-        options = "k filter_shape stride nonneg nonneg_atoms steps batch_size seed dtype threads"
+        options = "k filter_shape stride nonneg nonneg_atoms steps batch_size seed dtype"
         Phi = learn_dictionary(
             batches[0] if len(batches) == 1 else batches,
             given.atoms,
             given.lam,
             init=given.init and dense(read(given.init).array),
-            **picked(given, options + " activation" * bool(given.activation)),
+            **picked(given, options + " device threads" + " activation" * bool(given.activation)),
         )
         np.save(file, Phi)
     print(f"{given.output}: {given.atoms} {'filters' if Phi.ndim > 2 else 'atoms'}, {Phi.shape}")

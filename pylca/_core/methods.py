@@ -7,9 +7,9 @@ from pylca import _native
 
 # The methods of the GPU back end, whose bits follow those of the extension's.
 _ON_GPU: dict[str, tuple[str, ...]] = {
-    "solve": ("gpu-working-set", "gpu-proximal-gradient", "gpu-ols"),
-    "simulate": (),
+    "solve": ("gpu-working-set", "gpu-ols"),
     "retrieve": ("gpu-attention", "gpu-full-list"),
+    "simulate": ("gpu-gram-rows", "gpu-sparse-convolution", "gpu-products"),
 }
 NAMES = {call: (*_native.METHODS[call], *own) for call, own in _ON_GPU.items()}
 

@@ -143,6 +143,47 @@ GPU_GRAM_LIMIT = 1 << 32
 FUSED_ATTENTION_QUERIES = 4096
 FUSED_ATTENTION_MAX_LENGTH = 128
 
+# ---- Solvers on the GPU ----
+
+# The most signals in a piece, so that even a launch that uses all its steps ends within 0.1 s.
+GPU_MAX_SOLVED_ROWS = 1 << 16
+# The atoms of a working set, which is a power of two. Denser codes finish on the CPU.
+GPU_LEAST_WORKING_SET = 64
+GPU_MAX_WORKING_SET = 2048
+# Up to so many atoms, one warp holds them all, and none are selected.
+GPU_MAX_ATOMS_SOLVED_WHOLE = 256
+# A round ends once its steps have shrunk to this share of the first, since new atoms may then
+# matter more, or after so many steps for each atom of its set.
+GPU_LOOSENESS = 0.01
+GPU_STEPS_PER_ATOM = 32
+# A signal that needs more rounds has similar atoms, on which the CPU's Newton steps are faster.
+GPU_MAX_ROUNDS = 16
+
+# ---- Euler steps on the GPU ----
+
+# The sizes and rates are about an H100's. None of these has been tuned on hardware either.
+
+# The L1 cache of one processor, and the bytes a second that one reads from it and from L2.
+GPU_L1_BYTES = 1 << 18
+GPU_L1_RATE = 1e11
+GPU_L2_RATE = 3e10
+# The whole GPU's bytes a second from memory, and its multiply-adds a second in cuBLAS's float32.
+GPU_MEMORY_RATE = 2.5e12
+GPU_PRODUCT_RATE = 2e13
+# What it takes Python to launch the kernels of one step.
+GPU_STEP_SECONDS = 1e-4
+# The work that may be queued ahead of Ctrl-C.
+GPU_QUEUED_SECONDS = 0.05
+# The steps between two looks at the activity. They double from the first number to the second.
+GPU_FIRST_STRETCH = 16
+GPU_LONGEST_STRETCH = 1024
+# The most neurons whose states fit into the registers of one program.
+GPU_GRAM_ROWS_MAX_ATOMS = 4096
+# A convolution adds only the active filters up to this share of active neurons, and if a program
+# has to visit at most so many positions.
+GPU_SPARSE_MAX_SHARE = 0.3
+GPU_SPARSE_MAX_POSITIONS = 512
+
 # ---- Largest eigenvalues ----
 
 # Up to this order, a full eigendecomposition is faster than Lanczos or Arnoldi iteration, and is
@@ -170,6 +211,6 @@ PREPARED_FORMS_PER_WEIGHT = 8
 MAX_FACTORED_SUPPORT = 256
 SUPPORT_PIECE_BYTES = 1 << 23
 
-# The engine's backward pass of `simulate` keeps sparse codes, so its checkpoints can be this far
-# apart at the least.
-MIN_STEPS_PER_CHECKPOINT = 128
+# The engine's backward pass of `simulate` keeps a bit for each neuron and step, so its checkpoints
+# can be this far apart at the least. Those bits take as much memory as eight states in float32.
+MIN_STEPS_PER_CHECKPOINT = 256

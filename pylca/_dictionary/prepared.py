@@ -57,6 +57,7 @@ class Dictionary:
     # The GPU that the user named, and the GPU back end's copy of Φ, if Φ is of a kind for it.
     device: "Device | None" = None
     on_device: Any = None
+    device_gram_limit: int | None = None
     _has_real_form = False  # whether a dense complex Φ is stored as that
 
     def __init__(

@@ -136,7 +136,9 @@ def simulate_batch(
     neurons: ArrayLike | slice | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    supports: Array | None = None,
 ) -> SimulationData:
+    """`supports`, (snapshots, B, ⌈N/64⌉), receives a bit for each active neuron, on the CPU."""
     if not (type(Y) is np.ndarray and Y.dtype.kind == "f" and u0 is None):
         Y, u0 = read_signals(Y), read(u0, "u0")
         problem = problem_for(problem, Y, u0)
@@ -160,6 +162,8 @@ def simulate_batch(
     if names := recorded(record, NAMES):
         width = atoms if picked is None else len(picked)
         history = empty_history(names, snapshots, len(signals), width, dtype)
+    if supports is not None:
+        history["supports"] = supports
     tau = number(tau, "tau", positive=True)
     dt, rate = step_size(problem, dt, tau, slope)
 

@@ -27,9 +27,14 @@ _ADVICE = "use smaller or fewer signals, fewer filters or threads, or a larger s
 
 
 def solve(
-    problem: Problem, batch: Batch, run: RunOptions, callback: Callback | None = None
+    problem: Problem,
+    batch: Batch,
+    run: RunOptions,
+    callback: Callback | None = None,
+    gram: bool = True,
 ) -> Output:
-    dictionary, arguments = _for_solver(problem, batch, len(batch.signals), run)
+    """Without `gram`, a Gram matrix that the dictionary has deferred stays so."""
+    dictionary, arguments = _for_solver(problem, batch, len(batch.signals), run, gram)
     return dictionary.native.solve(*arguments, batch.codes, *problem.stop, callback, run)
 
 
@@ -45,10 +50,15 @@ def solve_within(
 
 
 def select(
-    problem: Problem, batch: Batch, k: int | None, run: RunOptions, callback: Callback | None
+    problem: Problem,
+    batch: Batch,
+    k: int | None,
+    run: RunOptions,
+    callback: Callback | None,
+    gram: bool = True,
 ) -> Output:
     """Greedy least squares, up to `k` atoms or down to the batch's errors."""
-    dictionary, arguments = _for_solver(problem, batch, len(batch.signals), run)
+    dictionary, arguments = _for_solver(problem, batch, len(batch.signals), run, gram)
     return dictionary.native.select(*arguments, k, batch.errors, *problem.stop, callback, run)
 
 

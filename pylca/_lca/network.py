@@ -311,7 +311,7 @@ class LCA(Wrapper[Problem]):
             As in `simulate`. λ falls anew in each frame, and only with Euler steps.
         dt_start : float, optional
             Implicit steps fall geometrically from this to `dt` in each frame. If neither is given,
-            they fall to τ over the largest squared norm of an atom, from up to 64 times that.
+            they fall from up to 32 times τ over the largest squared norm of an atom, to half of it.
         warm : bool
             Whether a frame starts from the states that the previous frame left, or from 0.
         """
@@ -368,10 +368,11 @@ class LCA(Wrapper[Problem]):
         return values.reshape(batch.shape)[()]
 
     def __getstate__(self) -> State:
-        return versioned(**self._inner.state())
+        return versioned(**self._inner.state(), **back_end.state(self._inner.dictionary))
 
     def __setstate__(self, state: State) -> None:
-        self._inner = Problem.from_state(current("LCA", state))
+        self._inner = Problem.from_state(state := current("LCA", state))
+        back_end.restore(self._inner.dictionary, state)
 
     def __sizeof__(self) -> int:
         """An estimate, which tells Dask's scheduler that the network is expensive to move."""

@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from pylca._activation.base import Activation
 from pylca._core import arrays, gram_cost, planner, tuning
 from pylca._core.arrays import Array
+from pylca._core.device import Device
 from pylca._core.errors import TooLargeError
 from pylca._core.scalars import count
 from pylca._dictionary.prepared import is_dense
+from pylca._lca import back_end
 from pylca._lca.batch import signal_rows
 from pylca._lca.calls import solve_batch
 from pylca._lca.problem import Problem
@@ -34,8 +36,12 @@ def prepare_for_batch(
     trial_lam: ArrayLike | None,
     k: int | None,
     joint: bool,
+    gpu: "Device | None" = None,
 ) -> Problem:
-    """With `trial_lam`, a few signals may be solved at that λ, to see how active they are."""
+    """With `trial_lam`, a few signals may be solved at that λ, to see how active they are.
+
+    Φ goes to the `gpu` only if that has a kernel for the call.
+    """
     if not is_dense(Phi):
         return prepare(Phi, False, 0)
     on_disk, Phi = isinstance(Phi, np.memmap), arrays.complex_array(Phi, "Phi")
@@ -43,6 +49,11 @@ def prepare_for_batch(
         return prepare(Phi, False, 0)
     parts = 2 if arrays.is_complex(Phi) or arrays.is_complex(dtype) else 1
     (length, atoms), signals = (parts * size for size in Phi.shape), math.prod(Y.shape[:-1])
+    plain = parts == 1 and not (arrays.is_complex(Y) or joint) and mask is None
+    if gpu is not None and plain and (k is not None or back_end.has_solver(activation)):
+        problem = prepare(Phi, False, 0)
+        back_end.place(problem.dictionary, gpu, None)
+        return problem
     if mask is None and planner.is_worth_reducing(length, atoms):
         return prepare(Phi, False, tuning.GRAM_LIMIT)
 

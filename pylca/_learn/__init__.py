@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from pylca._activation.base import Activation
 from pylca._core.arrays import Array, real_array
+from pylca._core.device import DeviceLike
 from pylca._core.scalars import count
 from pylca._learn.batches import Batches, is_stream
 from pylca._learn.coding import checked_coding
@@ -36,6 +37,7 @@ def learn_dictionary(
     seed: int | np.random.Generator | None = None,
     callback: Callable[[int, Array], Any] | None = None,
     dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Array:
@@ -81,11 +83,11 @@ def learn_dictionary(
     seed : int or numpy.random.Generator, optional
     callback : callable, optional
         Gets the number of steps so far and a copy of the dictionary. Returning True stops.
-    dtype, threads, progress
-        As for `LCA`.
+    dtype, device, threads, progress
+        As for `LCA`. A GPU codes the mini-batches, and the CPU updates the atoms.
     """
     pieces = Pieces(count(n_atoms, "n_atoms"), filter_shape, stride, batch_size)
-    coding = checked_coding(pieces, lam, k, activation, nonneg, nonneg_atoms, threads)
+    coding = checked_coding(pieces, lam, k, activation, nonneg, nonneg_atoms, threads, device)
     steps, rng = None if steps is None else count(steps, "steps"), np.random.default_rng(seed)
     if pieces.size and not is_stream(Y, pieces):
         _require_one_reading(np.shape(Y), len(pieces.size), init)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pylca._activation.base import Activation
+from pylca._core import device as devices
 from pylca._core.arrays import Array
 from pylca._core.scalars import count, flag, number
 from pylca._dictionary.convolution import Convolution
@@ -36,6 +37,7 @@ class Coding(NamedTuple):
     nonneg_atoms: bool
     pieces: Pieces
     threads: int | None
+    device: str  # a name, since a Dask worker looks for that GPU on its own machine
 
     def stand_in(self) -> "Coding":
         """How to code early in a run.
@@ -65,17 +67,9 @@ class Coding(NamedTuple):
         if self.pieces.size:
             Phi = Convolution(filters, signals.shape[1:], stride=self.pieces.stride)
         problem = prepare_for_batch(
-            prepared,
-            Phi,
-            self.activation,
-            None,
-            signals,
-            observed,
-            self.threads,
-            None,
-            self.k,
-            False,
-        )
+            prepared, Phi, self.activation, None, signals, observed, self.threads, None, self.k,
+            False, devices.parse(self.device),
+        )  # fmt: skip
         solution = solve_batch(
             problem, signals, mask=observed, tol=tol, threads=self.threads, progress=False
         )
@@ -95,6 +89,7 @@ def checked_coding(
     nonneg: Any,
     nonneg_atoms: Any,
     threads: int | None,
+    device: devices.DeviceLike,
 ) -> Coding:
     if lam is None and k is None:
         raise TypeError("pass lam or k, to say how sparse the codes should be")
@@ -105,7 +100,8 @@ def checked_coding(
     nonneg, nonneg_atoms = flag(nonneg, "nonneg"), flag(nonneg_atoms, "nonneg_atoms")
     pieces.require_memory(0)  # the penalty has an entry for each atom, and Y is not read yet
     convex = k is None and Penalty(activation, lam or 0.0, pieces.atoms, nonneg).convex
-    return Coding(lam, k, activation, convex, nonneg, nonneg_atoms, pieces, threads)
+    name = devices.name_of(devices.parse(device))
+    return Coding(lam, k, activation, convex, nonneg, nonneg_atoms, pieces, threads, name)
 
 
 def without_hidden(batch: Array) -> tuple[Array, Array | None]:

@@ -100,6 +100,7 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
             "nonneg": self.nonneg,
             "tol": self.transform_tol,
             "max_iter": self.transform_max_iter,
+            "device": self.device,
             "threads": self.threads,
         }
         return solve_samples(atoms, samples, settings, **by_sample)

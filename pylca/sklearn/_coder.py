@@ -7,6 +7,7 @@ from sklearn.utils import check_array
 
 from pylca._activation.base import Activation
 from pylca._core.arrays import is_sparse, matrix
+from pylca._core.device import DeviceLike
 from pylca._core.state import State
 from pylca.sklearn._base import Coder, check_feature_names, check_features
 from pylca.sklearn._solving import check_settings
@@ -22,7 +23,7 @@ class SparseCoder(Coder):
     dictionary : array_like or sparse, (n_components, n_features), optional
         With one, `fit` may be left out. By default the atoms are the samples that `fit` is given.
         If it and the samples are data frames, their columns must be the same, in the same order.
-    lam, activation, k, error, nonneg
+    lam, activation, k, error, nonneg, device
         As for `LCA`. Without `k` and `error`, the default is the lasso with λ = 1.
     refit : bool
         As in `LCA.solve`.
@@ -49,12 +50,13 @@ class SparseCoder(Coder):
         transform_tol: float | None = None,
         transform_max_iter: int | None = None,
         sparse_output: bool = False,
+        device: DeviceLike = None,
         threads: int | None = None,
     ) -> None:
         self.dictionary, self.lam, self.activation = dictionary, lam, activation
         self.k, self.error, self.refit, self.nonneg = k, error, refit, nonneg
         self.transform_tol, self.transform_max_iter = transform_tol, transform_max_iter
-        self.sparse_output, self.threads = sparse_output, threads
+        self.sparse_output, self.device, self.threads = sparse_output, device, threads
 
     def fit(self, X: ArrayLike, y: None = None) -> "SparseCoder":
         with self._unchanged_on_error():
@@ -82,7 +84,8 @@ class SparseCoder(Coder):
         return matrix(self.dictionary, "dictionary", "(n_components, n_features)")
 
     def __setstate__(self, state: State) -> None:
-        self.k, self.error, self.refit = None, None, False  # which earlier releases lacked
+        # Earlier releases lacked these.
+        self.k, self.error, self.refit, self.device = None, None, False, None
         super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:

@@ -10,6 +10,7 @@ from sklearn.utils import check_array, check_random_state
 
 from pylca._activation.base import Activation
 from pylca._core.arrays import Array
+from pylca._core.device import DeviceLike
 from pylca._core.scalars import count
 from pylca._core.state import State
 from pylca._learn import history
@@ -28,7 +29,7 @@ class DictionaryLearning(Coder):
     ----------
     n_components : int, optional
         By default as many as `dict_init` has, or as there are features.
-    lam, k, activation, nonneg, nonneg_atoms, batch_size, threads, progress
+    lam, k, activation, nonneg, nonneg_atoms, batch_size, device, threads, progress
         As for `learn_dictionary`. Without `lam` and `k`, λ is 1.
     max_iter : int, optional
         The mini-batches that `fit` takes: `steps` of `learn_dictionary`.
@@ -78,6 +79,7 @@ class DictionaryLearning(Coder):
         transform_max_iter: int | None = None,
         sparse_output: bool = False,
         random_state: Any = None,
+        device: DeviceLike = None,
         threads: int | None = None,
         progress: bool | None = False,
     ) -> None:
@@ -86,7 +88,7 @@ class DictionaryLearning(Coder):
         self.max_iter, self.batch_size = max_iter, batch_size
         self.dict_init, self.callback, self.transform_lam = dict_init, callback, transform_lam
         self.transform_k, self.transform_error = transform_k, transform_error
-        self.transform_refit = transform_refit
+        self.transform_refit, self.device = transform_refit, device
         self.transform_tol, self.transform_max_iter = transform_tol, transform_max_iter
         self.sparse_output, self.random_state, self.threads = sparse_output, random_state, threads
 
@@ -133,7 +135,7 @@ class DictionaryLearning(Coder):
 
     def _settings(self, atoms: int) -> Coding:
         given = self._lam(), self.k, self.activation, self.nonneg, self.nonneg_atoms, self.threads
-        return checked_coding(Pieces(atoms, None, 1, self.batch_size), *given)
+        return checked_coding(Pieces(atoms, None, 1, self.batch_size), *given, self.device)
 
     def _start(self, samples: Array, Y: Any, mask: Any, holds_out: bool) -> tuple[Batches, Coding]:
         init, atoms = None, samples.shape[1]
@@ -172,7 +174,7 @@ class DictionaryLearning(Coder):
     def __setstate__(self, state: State) -> None:
         # Earlier releases lacked these.
         self.transform_k, self.transform_error, self.transform_refit = None, None, False
-        self.k, self.nonneg_atoms, self.progress = None, False, False
+        self.k, self.nonneg_atoms, self.device, self.progress = None, False, None, False
         super().__setstate__(state)
         if learner := self.__dict__.pop("learner", None):
             self._learner = Learner.from_state(learner)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pylca._core import tuning
+from pylca._core import device, tuning
 from pylca._core.arrays import is_sparse, real_array
 from pylca._core.exclusions import read_exclusions
 from pylca._core.scalars import count, flag, number
-from pylca._lca import outcomes
+from pylca._lca import back_end, outcomes
 from pylca._lca.calls import solve_batch
 from pylca._lca.data import stacked
 from pylca._lca.functional import solve
@@ -60,7 +60,9 @@ def solve_samples(atoms: Any, samples: Any, settings: dict[str, Any], **own: Any
 
     network = {name: settings[name] for name in _OF_NETWORK}
     options = {name: value for name, value in settings.items() if name not in _OF_NETWORK}
+    gpu = device.parse(options.pop("device"))
     problem, parts = prepare(atoms.T, threads=settings["threads"], **network, **common), []
+    back_end.place(problem.dictionary, gpu, None)
     for first in range(0, total, step):
         rows = slice(first, first + step)
         cut = {

@@ -5,6 +5,7 @@ it too. The modules named `*_batch` put NumPy's arrays on the device in pieces, 
 hand to the CPU engine what the core cannot do.
 """
 
-from pylca._lca.cpu import select, simulate, solve
+from pylca._lca.gpu.simulate_batch import simulate
+from pylca._lca.gpu.solve_batch import select, solve
 
 __all__ = ["select", "simulate", "solve"]

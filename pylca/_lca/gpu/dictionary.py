@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -36,6 +37,16 @@ class DeviceDictionary:
             self._kept.setdefault(name, built)
         value: _Value = self._kept[name]
         return value
+
+    @property
+    def wide(self) -> TensorDictionary:
+        """Φ in float64."""
+        return self.kept("wide", lambda: replace(self.Phi, weight=self.Phi.weight.double()))
+
+    @property
+    def norms(self) -> Tensor:
+        """Those of the atoms, in float64."""
+        return self.kept("norms", lambda: self.wide.squared_norms().sqrt())
 
     def gram(self, products_saved: float) -> Tensor | None:
         """ΦᵀΦ, (N, N) and contiguous, if it fits and saves this call more than it costs.

@@ -22,6 +22,7 @@ from pylca._dictionary.tensors import TensorDictionary, TensorFilters, TensorMat
 from pylca._lca.batch import Batch
 from pylca._lca.gpu.dictionary import DeviceDictionary
 from pylca._lca.penalty import Penalty
+from pylca.activations import ElasticNet
 
 # The extension's `Report`.
 _REPORT = np.dtype(
@@ -86,6 +87,13 @@ def lam(Phi: DeviceDictionary, penalty: Penalty, batch: Batch, rows: slice) -> T
         weights = weights.expand(len(sizes), Phi.shape[1]).contiguous()
         weights[_places(Phi, sizes, excluded[entries])] = math.inf
     return shaped(Phi, weights)
+
+
+def ridges(Phi: DeviceDictionary, penalty: Penalty) -> Tensor | None:
+    """An elastic net's l2, which broadcasts against the codes."""
+    if not isinstance(activation := penalty.activation, ElasticNet):
+        return None
+    return by_atom(Phi, np.ravel(activation.l2) if penalty.ridges is None else penalty.ridges)
 
 
 def by_atom(Phi: DeviceDictionary, values: Array, flat: bool = False) -> Tensor:
