@@ -39,6 +39,9 @@ OPENMP: int
 
 def c_api() -> dict[str, Any]: ...
 def solve_defaults(is_float32: bool, length: int, atoms: int, /) -> tuple[float, int]: ...
+def borrow_threads(region: int, /) -> int:
+    """Takes the address of a `GOMP_parallel` for this thread, or 0, and returns the last one."""
+
 def default_threads() -> int: ...
 def instruction_sets() -> dict[str, bool]: ...
 def instruction_set() -> str: ...
@@ -232,7 +235,7 @@ class Patches:
         penalty: Penalty,
         penalties: _PenaltyRows | None,
         start: Array | None,
-        steps: int,
+        supports: Array,
         rate: float,
         gradients: tuple[Array, Array, Array | None, Array | None],
         run: RunOptions,
@@ -352,7 +355,6 @@ class WindowLasso:
         signal: Array,
         seen: tuple[int, int],
         positions: tuple[int, int, int],
-        future_weight: float,
         max_rounds: int,
         atoms: Array,
         values: Array,
@@ -360,6 +362,9 @@ class WindowLasso:
         /,
     ) -> tuple[Array, Array, bool]:
         """The atoms, their values, and whether they converged. See `WindowTask` in the kernels."""
+
+def predict_linearly(signal: Array, count: int, run: RunOptions, /) -> Array:
+    """So many more samples of each row."""
 
 # The filters, one to a row, and for each atom the place of its first tap and its filter.
 _Placed = tuple[Array, Array, Array]

@@ -166,14 +166,19 @@ def test_checkpoints_in_float32(rng, steps, isa):
 
 
 def test_what_simulate_keeps_grows_as_the_root_of_the_steps(rng):
-    def kept(steps, kind):
-        codes = pylca.torch.simulate(*small_problem(rng, kind), steps, activation=kind)
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()), id):
-            pylca.torch.simulate(*small_problem(rng, kind), steps, activation=kind)
-        return sum(sizes) / codes.numel()
+    def problem(kind):
+        if kind is not None:
+            return small_problem(rng, kind)
+        return leaves(pylca.dictionaries.gaussian(2, 64, seed=1), rng.normal(size=(3, 2)), 1)
 
-    assert kept(100, None) < 15
+    def kept(steps, kind):
+        codes = pylca.torch.simulate(*problem(kind), steps, activation=kind)
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.nbytes), id):
+            pylca.torch.simulate(*problem(kind), steps, activation=kind)
+        return sum(sizes) / codes.nbytes
+
+    assert kept(100, None) < 4
     assert kept(90_000, None) < 315
     assert kept(10_000, KINDS["group"]) < 115
 

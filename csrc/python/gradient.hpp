@@ -26,24 +26,30 @@ struct GradientBinding {
 
   static void euler_adjoint(const Self& self, const Dictionary<T>& dictionary, py::handle signals,
                             const OwnedPenalty& penalty, py::handle penalties, py::handle start,
-                            Index steps, double rate, const py::tuple& gradients,
+                            py::handle supports, double rate, const py::tuple& gradients,
                             const py::tuple& run) {
     const Geometry& geometry = self.geometry();
     const Index atoms = self.view().atom_count();
     require(atoms == dictionary.atom_count() && geometry.length() == dictionary.signal_length());
     const Rows<const T> rows = Lca::signals_of(dictionary, signals);
-    const Problem<T> problem{dictionary, Lca::penalty_of(dictionary, penalty), {-1, steps}};
-    require(steps > 0 && rows.count > 0);
-    require(!problem.penalty.groups.count && !problem.penalty.activation.activate);
-    SimulateBatch<T> batch{};
-    batch.signals = rows, batch.penalties = Lca::penalties_of(dictionary, penalties, rows.count);
+    const Penalty& shared = Lca::penalty_of(dictionary, penalty);
+    require(rows.count > 0 && !shared.groups.count && !shared.activation.activate);
+    const py::array bits = checked_array<uint64_t>(supports, 3);
+    require((bits.flags() & py::array::c_style) && bits.shape(1) == rows.count &&
+            bits.shape(2) == ceil_div(atoms, 64));
+    Trajectories<T> batch{.signals = rows,
+                          .start = {},
+                          .penalties = Lca::penalties_of(dictionary, penalties, rows.count),
+                          .supports = static_cast<const uint64_t*>(bits.data()),
+                          .steps = bits.shape(0),
+                          .rate = rate};
     if (!start.is_none()) batch.start = rows_of<T>(start, rows.count, atoms);
     const Gradients<T> out{writeable_rows(gradients[0], rows.count, atoms),
                            writeable_rows(gradients[1], rows.count, rows.length),
                            writeable_rows(gradients[2], rows.count, atoms),
                            writeable_rows(gradients[3], geometry.filters, geometry.taps())};
     require(out.states.data && out.signals.data);
-    Call(run).run([&](Job& job) { simulate_gradients(job, problem, self, rate, batch, out); });
+    Call(run).run([&](Job& job) { simulate_gradients(job, self, shared, batch, out); });
   }
 
   static py::array support_gram(const Self& self, py::handle supports, py::handle counts,

@@ -164,17 +164,18 @@ struct LcaBinding {
     history.snapshots = steps / every + 1, history.every = every, history.signals = signals;
     history.neuron_count = neurons.is_none() ? self.atom_count() : Index(py::len(neurons));
     if (!neurons.is_none()) history.neurons = vector_of<int64_t>(neurons, history.neuron_count);
-    const auto find = [&]<class Value>(const char* name, Value*& data, bool per_neuron) {
+    const auto find = [&]<class Value>(const char* name, Value*& data, Index width) {
       if (!arrays.contains(name)) return;
-      py::array array = checked_array<Value>(arrays[name], per_neuron ? 3 : 2);
+      py::array array = checked_array<Value>(arrays[name], width < 0 ? 2 : 3);
       require((array.flags() & py::array::c_style) &&
-              array.size() ==
-                  history.snapshots * signals * (per_neuron ? history.neuron_count : 1));
+              array.size() == history.snapshots * signals * (width < 0 ? 1 : width));
       data = static_cast<Value*>(array.mutable_data());
     };
-    find("states", history.states, true), find("codes", history.codes, true);
-    find("objective", history.objective, false), find("error", history.error, false);
-    find("residual", history.residual, false), find("active", history.active, false);
+    const Index each = history.neuron_count, scalar = -1;
+    find("states", history.states, each), find("codes", history.codes, each);
+    find("objective", history.objective, scalar), find("error", history.error, scalar);
+    find("residual", history.residual, scalar), find("active", history.active, scalar);
+    find("supports", history.supports, ceil_div(self.atom_count(), 64));
     return history;
   }
 

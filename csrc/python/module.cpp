@@ -68,6 +68,9 @@ PYBIND11_MODULE(_native, module) {
 #endif
   module.attr("OPENMP") = openmp_version();
 
+  module.def("borrow_threads", [](uintptr_t region) {
+    return reinterpret_cast<uintptr_t>(borrow_threads(reinterpret_cast<ParallelRegion>(region)));
+  });
   module.def("default_threads", &default_threads);
   module.def("instruction_sets", &supported_instruction_sets);
   module.def("instruction_set", [] { return current_instruction_set().name; });

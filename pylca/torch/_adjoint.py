@@ -1,13 +1,15 @@
 """The gradient of Euler steps, by their discrete adjoint.
 
 The forward pass keeps the states at checkpoints, about √steps apart (Griewank and Walther, 2008).
-The backward pass takes the steps between two of them again. euler_adjoint.hpp has the equations.
+The backward pass takes the steps between two of them again. A short run on the CPU has none, and
+keeps which neurons were active. euler_adjoint.hpp has the equations.
 """
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from pylca._core import device, tuning
@@ -27,6 +29,10 @@ def checkpoint_interval(settings: Settings, steps: int) -> int:
     return max(math.isqrt(max(steps - 1, 0)) + 1, least)
 
 
+def keeps_supports(settings: Settings, steps: int) -> bool:
+    return _has_kernel(settings) and steps <= checkpoint_interval(settings, steps)
+
+
 class Trajectory(NamedTuple):
     """What the forward pass leaves."""
 
@@ -34,6 +40,7 @@ class Trajectory(NamedTuple):
     lam: Tensor
     u0: Tensor | None
     checkpoints: Tensor  # the states at each multiple of the interval, between the first and last
+    supports: Tensor  # of steps 0 to `steps` if `keeps_supports`, and otherwise of none
     codes: Tensor  # after the last step
     steps: int
     rate: float
@@ -54,7 +61,7 @@ class EulerAdjoint:
 
     def gradients(self, by_codes: Tensor | None, by_states: Tensor | None) -> list[Tensor | None]:
         """Those of Φ, Y, λ and `u0`, given those of the last codes and states."""
-        net, (Y, lam, _, _, codes, _, _) = self._net, self._trajectory
+        net, (Y, lam, *_, codes, _, _) = self._net, self._trajectory
         if by_codes is None:
             p = Y.new_zeros(len(Y), net.atoms)
         else:
@@ -69,7 +76,7 @@ class EulerAdjoint:
 
     def _segments(self) -> Iterator[tuple[Tensor | None, int]]:
         """The first states and the number of steps between checkpoints, from the last backwards."""
-        _, _, u0, checkpoints, _, steps, _ = self._trajectory
+        _, _, u0, checkpoints, *_, steps, _ = self._trajectory
         every = checkpoint_interval(self._net.settings, steps)
         for first in reversed(range(0, steps, every)):
             yield checkpoints[first // every - 1] if first else u0, min(every, steps - first)
@@ -82,7 +89,11 @@ class EulerAdjoint:
         return T.by_state(gradient)
 
     def _in_engine(self, p: Tensor, start: Tensor | None, steps: int) -> None:
-        net, (Y, lam, _, _, _, _, rate) = self._net, self._trajectory
+        net, (Y, lam, _, _, supports, _, _, rate) = self._net, self._trajectory
+        if not len(supports):
+            again = _forward.simulate(net, Y, lam, start, steps - 1, rate, 1.0, "supports", 1)
+            assert again.history is not None
+            supports = again.history
         u0 = None if start is None else to_array(start)
         problem, batch = gather(problem_of(net), to_array(Y), None, u0, "u0", lam_of(lam))
         by_signal = Y.new_empty(batch.signals.shape)
@@ -90,8 +101,9 @@ class EulerAdjoint:
         optional = (None if own is None else to_array(own) for own in (self._by_lam, by_filter))
         assert not isinstance(batch.codes, tuple)
         patches_of(net, net.dtype).euler_adjoint(
-            problem.dictionary.with_gram(run()).native, batch.signals, problem.penalty.native,
-            batch.weights and batch.weights.native(problem.penalty), batch.codes, steps, rate,
+            problem.dictionary.native, batch.signals, problem.penalty.native,
+            batch.weights and batch.weights.native(problem.penalty), batch.codes,
+            to_array(supports[:steps]).view(np.uint64), rate,
             (to_array(p), to_array(by_signal), next(optional), next(optional)), run(),
         )  # fmt: skip
         self._by_signal += by_signal.view(Y.shape)
@@ -100,7 +112,7 @@ class EulerAdjoint:
             weight += by_filter.T if weight.ndim == 2 else by_filter.view(weight.shape)
 
     def _densely(self, p: Tensor, start: Tensor | None, steps: int) -> None:
-        net, Phi, (Y, lam, _, _, _, _, rate) = self._net, self._net.Phi, self._trajectory
+        net, Phi, (Y, lam, *_, rate) = self._net, self._net.Phi, self._trajectory
         history = _forward.simulate(net, Y, lam, start, steps - 1, rate, 1.0, "codes", 1).history
         assert history is not None
         for codes in reversed(history.unbind()):

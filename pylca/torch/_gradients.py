@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pylca._core import device
 from pylca._core.tensors import full_precision
+from pylca.torch._threads import pytorch_threads
 
 
 def gradients_of(
@@ -22,7 +23,7 @@ def gradients_of(
     if not len(Y):
         return [result.zero_() for result in results]
     running = device.running if device.is_gpu(Phi.device) else full_precision
-    with running(Phi.device), torch.no_grad():
+    with running(Phi.device), torch.no_grad(), pytorch_threads():
         found = [own for own, flag in zip(compute(), wanted, strict=True) if flag]
     return [
         result.copy_(own) for result, own in zip(results, found, strict=True) if own is not None

@@ -149,7 +149,7 @@ class _SupportSystems:
             return net.rows(Phi.adjoint(Phi.forward(net.codes(rows)))).gather(1, atoms)
 
         def sparsely(x: Tensor, wanted: Tensor) -> Tensor:
-            arrays = map(to_array, (supports, sizes * wanted, x))
+            arrays = to_array(supports), to_array(sizes * wanted), to_array(x)
             return torch.from_numpy(self._patches.support_gram(*arrays, run()))
 
         return densely if self._on_gpu else sparsely

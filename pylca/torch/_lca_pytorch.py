@@ -10,7 +10,7 @@ from pylca.activations import Hard, Soft
 from pylca.torch._layers import LCAConv1d, LCAConv2d, LCAConv3d
 
 _ACTIVATIONS = {"soft_threshold": Soft(), "hard_threshold": Hard()}
-_LAYERS = {
+_LAYERS: dict[int, tuple[Any, Any]] = {
     1: (nn.ZeroPad1d, LCAConv1d),
     2: (nn.ZeroPad2d, LCAConv2d),
     3: (nn.ZeroPad3d, LCAConv3d),
@@ -45,14 +45,15 @@ def from_lca_pytorch(layer: Any) -> nn.Sequential:
         raise ValueError(f"transfer_func must be {' or '.join(_ACTIVATIONS)}, not {name!r}")
     # Its neurons do not inhibit themselves, which is the LCA only for filters of norm 1 or 0.
     norms = weights.flatten(1).double().norm(dim=1)
-    if (bad := ~((norms - 1).abs() <= 100 * torch.finfo(weights.dtype).eps) & (norms != 0)).any():
+    slack = max(1e-4, 4 * torch.finfo(weights.dtype).eps)  # it adds a constant before it divides
+    if (bad := ~((norms - 1).abs() <= slack) & (norms != 0)).any():
         raise ValueError(
             f"filter {bad.nonzero()[0].item()} has norm {norms[bad][0]:.6g}, but the two libraries "
             "agree only at norm 1; call layer.normalize_weights() first"
         )
     filters, channels, *size = weights.shape
     margins = [extent // 2 * (layer.pad == "same") for extent in size]
-    margins[0] *= not layer.no_time_pad
+    margins[0] *= not (len(size) == 3 and layer.no_time_pad)  # its 2D layers all set that flag
     pad, convolution = _LAYERS[len(size)]
     lca = convolution(
         channels, filters, size, layer.lambda_, _ACTIVATIONS[name],

@@ -109,4 +109,4 @@ class Network:
 
     def codes(self, rows: Tensor) -> Tensor:
         """The inverse of `rows`."""
-        return rows.unflatten(1, (*self.code_shape[1:], self.code_shape[0])).movedim(-1, 1)
+        return torch.unflatten(rows, 1, (*self.code_shape[1:], self.code_shape[0])).movedim(-1, 1)

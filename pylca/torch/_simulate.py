@@ -1,5 +1,6 @@
 """`pylca.torch.simulate`, and its custom operators."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from pylca._activation.base import Activation
 from pylca._core.scalars import count, flag, number
 from pylca.torch import _forward
-from pylca.torch._adjoint import EulerAdjoint, Trajectory, checkpoint_interval
+from pylca.torch._adjoint import EulerAdjoint, Trajectory, checkpoint_interval, keeps_supports
 from pylca.torch._arguments import Call, checked_call
 from pylca.torch._gradients import fake_gradients, gradients_of, placed
 from pylca.torch._network import SETTINGS, Network, Settings, code_shape
@@ -63,7 +64,7 @@ def simulated(call: Call, steps: int, dt: float | None, tau: float) -> tuple[Ten
     keep = torch.is_grad_enabled() and any(own is not None and own.requires_grad for own in inputs)
     dt = None if dt is None else number(dt, "dt", positive=True)
     schedule = count(steps, "steps", 0), dt, number(tau, "tau", positive=True)
-    codes, states, _, _ = _simulate(*inputs, *schedule, keep, *call.settings)
+    codes, states, *_ = _simulate(*inputs, *schedule, keep, *call.settings)
     return call.result(codes), call.result(states)
 
 
@@ -75,7 +76,7 @@ def _checkpoints(steps: int, keep: bool, settings: Settings) -> int:
     "pylca::simulate",
     mutates_args=(),
     schema="(Tensor Phi, Tensor Y, Tensor lam, Tensor? u0, int steps, float? dt, float tau, "
-    f"bool keep, {SETTINGS}) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"bool keep, {SETTINGS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
 )
 def _simulate(
     Phi: Tensor,
@@ -87,24 +88,36 @@ def _simulate(
     tau: float,
     keep: bool,
     *settings: Any,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The codes, the states, the checkpoints if it is to `keep` them, and dt/τ."""
+) -> tuple[Tensor, ...]:
+    """The codes, the states, the checkpoints and supports if it is to `keep` them, and dt/τ."""
     net = Network(Phi, Y, *settings)
     kept, every = _checkpoints(steps, keep, net.settings), checkpoint_interval(net.settings, steps)
-    run = _forward.simulate(net, Y, lam, u0, steps, dt, tau, "states" if kept else None, every)
-    history = run.codes[None] if run.history is None else run.history
+    record = "states" if kept else None
+    if keep and keeps_supports(net.settings, steps):
+        record, every = "supports", 1
+    run = _forward.simulate(net, Y, lam, u0, steps, dt, tau, record, every)
+    checkpoints, supports = (
+        Y.new_empty(0, *run.codes.shape),
+        _forward.empty_supports(Y, 0, net.atoms),
+    )
+    if run.history is not None and kept:
+        checkpoints = run.history[1 : 1 + kept].clone()
+    elif run.history is not None:
+        supports = run.history
     rate = torch.tensor(run.rate, dtype=torch.float64, device="cpu")
-    return run.codes, run.states, history[1 : 1 + kept].clone(), rate
+    return run.codes, run.states, checkpoints, supports, rate
 
 
 @_simulate.register_fake
-def _(Phi: Tensor, Y: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _(Phi: Tensor, Y: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     _, _, steps, _, _, keep, *settings = arguments
     own = Settings(*settings)
     shape = Y.shape[0], *code_shape(Phi, Y, own.stride, own.padding)
     checkpoints = Y.new_empty(_checkpoints(steps, keep, own), *shape)
     rate = torch.empty((), dtype=torch.float64, device="cpu")
-    return Y.new_empty(shape), Y.new_empty(shape), checkpoints, rate
+    snapshots = steps + 1 if keep and keeps_supports(own, steps) else 0
+    supports = _forward.empty_supports(Y, snapshots, math.prod(shape[1:]))
+    return Y.new_empty(shape), Y.new_empty(shape), checkpoints, supports, rate
 
 
 @once
@@ -112,13 +125,14 @@ def _(Phi: Tensor, Y: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor, 
     "pylca::simulate_backward",
     mutates_args=(),
     schema="(bool[] wanted, Tensor Phi, Tensor Y, Tensor lam, Tensor? u0, Tensor checkpoints, "
-    "Tensor codes, Tensor rate, int steps, Tensor? by_codes, Tensor? by_states, "
+    "Tensor supports, Tensor codes, Tensor rate, int steps, Tensor? by_codes, Tensor? by_states, "
     f"{SETTINGS}) -> Tensor[]",
 )
 def _simulate_backward(wanted: list[bool], Phi: Tensor, *arguments: Any) -> list[Tensor]:
-    Y, lam, u0, checkpoints, codes, rate, steps, by_codes, by_states, *settings = arguments
+    Y, lam, u0, checkpoints, supports, codes, rate, steps = arguments[:8]
+    by_codes, by_states, *settings = arguments[8:]
     net = Network(Phi, Y, *settings)
-    trajectory = Trajectory(Y, lam, u0, checkpoints, codes, steps, rate.item())
+    trajectory = Trajectory(Y, lam, u0, checkpoints, supports, codes, steps, rate.item())
     return gradients_of(
         wanted,
         (Phi, Y, lam, u0),
@@ -127,9 +141,9 @@ def _simulate_backward(wanted: list[bool], Phi: Tensor, *arguments: Any) -> list
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    codes, _, checkpoints, rate = output
-    ctx.save_for_backward(*inputs[:4], checkpoints, codes, rate)
-    ctx.mark_non_differentiable(checkpoints, rate)
+    codes, _, checkpoints, supports, rate = output
+    ctx.save_for_backward(*inputs[:4], checkpoints, supports, codes, rate)
+    ctx.mark_non_differentiable(checkpoints, supports, rate)
     ctx.set_materialize_grads(False)
     ctx.steps, ctx.settings = inputs[4], inputs[8:]
 

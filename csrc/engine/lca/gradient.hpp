@@ -1,45 +1,20 @@
 // Runs the gradient kernels on a batch.
 #pragma once
 
-#include <stdexcept>
-
 #include "engine/dictionary/patches.hpp"
-#include "engine/lca/simulate.hpp"
+#include "engine/lca/problem.hpp"
+#include "kernels/core/tuning/simulate.hpp"
 
 namespace pylca {
 
-// The sparse codes of a task's signals at each of their steps.
+// What the forward pass of a batch started from, and the `supports` of its History.
 template <class T>
-class CodeTape final : public CodeSink<T> {
- public:
-  CodeTape(Worker& worker, Index signals) : worker_(worker), rows_(signals) {}
-
-  void put(Index row, Index step, SparseVector<T> code) noexcept override try {
-    Row& own = rows_[row];
-    own.starts.resize(step + 1);
-    own.index.resize(own.starts[step]), own.value.resize(own.starts[step]);
-    own.index.insert(own.index.end(), code.index, code.index + code.count);
-    own.value.insert(own.value.end(), code.value, code.value + code.count);
-    own.starts.push_back(Index(own.index.size()));
-  } catch (...) {
-    worker_.fail();
-  }
-
-  Index steps(Index row) const { return Index(rows_[row].starts.size()) - 1; }
-
-  SparseRows<T> operator[](Index row) const {
-    return {rows_[row].starts.data(), rows_[row].index.data(), rows_[row].value.data()};
-  }
-
- private:
-  struct Row {
-    std::vector<int64_t> starts;
-    std::vector<int32_t> index;
-    std::vector<T> value;
-  };
-
-  Worker& worker_;
-  std::vector<Row> rows_;
+struct Trajectories {
+  Rows<const T> signals, start;
+  PenaltyRows penalties;
+  const uint64_t* supports;
+  Index steps;
+  double rate;
 };
 
 // AdjointTask describes these. The last two have no data if they are not wanted.
@@ -48,54 +23,40 @@ struct Gradients {
   Rows<T> states, signals, lam, filters;
 };
 
-// Backpropagates through `problem.stop.max_iterations` Euler steps, of which there is at least one.
-// Each signal's steps are taken again, and only their sparse codes are kept. `patches` is the
-// problem's dictionary.
+// Backpropagates through the Euler steps.
 template <class T>
-void simulate_gradients(Job& job, Problem<T> problem, const PatchDictionary<T>& patches,
-                        double rate, const SimulateBatch<T>& batch, const Gradients<T>& out) {
-  const Dictionary<T>& dictionary = problem.dictionary;
+void simulate_gradients(Job& job, const PatchDictionary<T>& patches, const Penalty& shared,
+                        const Trajectories<T>& run, const Gradients<T>& out) {
   const Rows<const T> layout = patches.view().filters;
-  const Index signals = batch.signals.count, steps = problem.stop.max_iterations--;
+  const Index signals = run.signals.count, atoms = patches.view().atom_count();
   const Index size = out.filters.data ? layout.count * layout.stride : 0;
-  const Index group = signals_per_simulation(dictionary, batch), groups = ceil_div(signals, group);
+  const Index words = ceil_div(atoms, 64);
   // Each part of the batch has its own sum for the filters, so threads do not change its rounding.
-  const Index parts = std::min(groups, tuning::gradient_parts(size));
+  const Index parts = std::min(signals, tuning::gradient_parts(size));
   const Buffer<T> sums(parts * size);
-  const double work = 3 * double(signals) * simulation_work(dictionary, steps);
+  const double work = double(signals) * double(run.steps) * double(atoms * layout.length) / 2;
 
   job.run(parts, work, [&](Worker& worker, Index part) {
     T* sum = size ? sums.data() + part * size : nullptr;
     std::fill_n(sum, size, T(0));
-    CodeTape<T> tape(worker, group);
-    const Buffer<T> states(group * dictionary.atom_count());
-    std::vector<Report> reports(group);
-    for (Index first = part * group; first < signals && !worker.cancelled();
-         first += parts * group) {
-      const Index count = std::min(group, signals - first);
-      SimulateBatch<T> own = batch.slice(first, count);
-      own.history.snapshots = steps, own.history.every = 1, own.history.sink = &tape;
-      own.states = {states.data(), count, dictionary.atom_count(), dictionary.atom_count()};
-      own.reports = reports.data();
-      const RowPenalty<T> penalty(problem.penalty, dictionary.atom_count(), own.penalties);
-      simulate_task(worker, problem, {rate, nullptr}, own, penalty);
-      for (Index i = 0; i < count && !worker.cancelled(); ++i) {
-        if (tape.steps(i) < steps)
-          throw std::domain_error("the simulation blew up, so it has no gradient");
-        const AdjointTask<T> task{.atoms = patches.view(),
-                                  .penalty = penalty.view(),
-                                  .signal = own.signals[i],
-                                  .codes = tape[i],
-                                  .steps = steps,
-                                  .rate = T(rate),
-                                  .state_gradient = out.states[first + i],
-                                  .signal_gradient = out.signals[first + i],
-                                  .lam_gradient = out.lam.data ? out.lam[first + i] : nullptr,
-                                  .filter_gradient = sum};
-        worker.call([&](Workspace workspace) {
-          return patches.kernels().euler_adjoint(task, worker.interrupt(), workspace);
-        });
-      }
+    const RowPenalty<T> penalty(shared, atoms, run.penalties);
+    const Index last = (part + 1) * signals / parts;
+    for (Index i = part * signals / parts; i < last && !worker.cancelled(); ++i) {
+      penalty.start(i);
+      const AdjointTask<T> task{
+          .atoms = patches.view(),
+          .penalty = penalty.view(),
+          .signal = run.signals[i],
+          .start = run.start.data ? run.start[i] : nullptr,
+          .supports = {run.supports + i * words, run.steps, words, signals * words},
+          .rate = T(run.rate),
+          .state_gradient = out.states[i],
+          .signal_gradient = out.signals[i],
+          .lam_gradient = out.lam.data ? out.lam[i] : nullptr,
+          .filter_gradient = sum};
+      worker.call([&](Workspace workspace) {
+        return patches.kernels().euler_adjoint(task, worker.interrupt(), workspace);
+      });
     }
   });
 

@@ -1,6 +1,8 @@
 #include "engine/runtime/job.hpp"
 
 #include <algorithm>
+#include <thread>
+#include <utility>
 
 #include "kernels/simd/float_mode.hpp"
 
@@ -17,6 +19,27 @@
 namespace pylca {
 
 using namespace std::chrono_literals;
+
+static thread_local ParallelRegion borrowed_region = nullptr;
+
+ParallelRegion borrow_threads(ParallelRegion region) {
+  return std::exchange(borrowed_region, region);
+}
+
+void Job::work_on_borrowed_threads(int wanted) {
+  if (Index(helpers_.size()) < wanted) helpers_.resize(wanted);
+  std::atomic<int> joined = 1;
+  auto work = [&, caller = std::this_thread::get_id()] {
+    const int thread = std::this_thread::get_id() == caller ? 0 : joined++;
+    if (thread >= wanted) return;
+    Worker& worker = thread ? helpers_[thread] : leader_;
+    worker.polled_ = thread ? nullptr : this;
+    worker.place_ = double(thread) / wanted;
+    work_through(worker);
+  };
+  // A smaller region would make libgomp end the other threads.
+  borrowed_region([](void* body) { (*static_cast<decltype(work)*>(body))(); }, &work, threads_, 0);
+}
 
 // The threads are pylca's own. OpenMP only holds their settings, since that is where users and
 // threadpoolctl put them.
@@ -78,10 +101,11 @@ void Job::work_with_helpers(double work) {
   // Nested jobs inherit this count, since OpenMP's setting is that of the calling thread only.
   if (!threads_) threads_ = default_threads();
   if (threads_ == 1) return work_through(leader_);
+  const int wanted = int(std::min<double>(useful, threads_));
+  if (borrowed_region && !inner) return work_on_borrowed_threads(wanted);
   static thread_local Job* outer_job = nullptr;
   if (!inner) outer_job = this;
   Team& team = inner ? *Team::current() : own_team.get();
-  const int wanted = int(std::min<double>(useful, threads_));
   // An outer region has the same threads each time, whose caches still hold their data. An inner
   // one takes any that are idle.
   const int eligible = team.grow(inner ? threads_ : wanted);

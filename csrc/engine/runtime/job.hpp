@@ -122,6 +122,7 @@ class Job {
 
   void dispatch(Index tasks, double work, void* body, Call call);
   void work_with_helpers(double work);
+  void work_on_borrowed_threads(int wanted);
   void work_through(Worker& worker) noexcept;
   void poll(double done_of_task) noexcept;
   void fail() noexcept;
@@ -147,6 +148,15 @@ int default_threads();
 
 // The version of OpenMP as yyyymm, or 0 in a build without it.
 int openmp_version();
+
+// Calls body(data) on so many threads, the calling one among them. This is GOMP_parallel's
+// signature.
+using ParallelRegion = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+
+// Makes the jobs of this thread run on another library's threads, or with null on pylca's own
+// again. Returns the previous setting. Threads that spin after that library's calls would otherwise
+// compete with ours for the cores.
+ParallelRegion borrow_threads(ParallelRegion region);
 
 // Lets child processes use threads. Call it once.
 void prepare_for_fork();

@@ -42,7 +42,7 @@ def gradients(job: Attention, for_means: Tensor, wanted: Wanted) -> Gradients:
     def summed(copies: Array | None, size: int) -> Tensor | None:
         if copies is None:
             return None
-        parts = torch.from_numpy(copies).unflatten(0, (items, shares))[..., :size]
+        parts = torch.unflatten(torch.from_numpy(copies), 0, (items, shares))[..., :size]
         return parts.sum(1) if shares > 1 else parts[:, 0]
 
     for_keys = by_share(length) if wanted[0] else None
@@ -136,7 +136,7 @@ def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Array:
     size = math.prod(shape) * dtype.itemsize
     require_memory(size, "The results")
     room = np.empty(size + 64, np.uint8)
-    start = -room.ctypes.data % 64
+    start = -room.__array_interface__["data"][0] % 64
     return room[start : start + size].view(f"f{dtype.itemsize}").reshape(shape)
 
 

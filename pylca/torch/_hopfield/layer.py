@@ -147,7 +147,9 @@ class Hopfield(nn.Module):
         if rows.ndim < 2:
             raise ValueError(f"{name} must have a row for each pattern, not {tuple(rows.shape)}")
         self._require_divisible(rows.shape[-1], f"the length of {name}")
-        return rows.unflatten(-1, (self.heads, rows.shape[-1] // self.heads)).transpose(-2, -3)
+        return torch.unflatten(rows, -1, (self.heads, rows.shape[-1] // self.heads)).transpose(
+            -2, -3
+        )
 
     def extra_repr(self) -> str:
         sizes = {"features": self.features}

@@ -106,12 +106,15 @@ class Layout:
 
     def __init__(self, given: Arguments) -> None:
         self.batch, self._memory = given.shapes()
-        axes = range(len(self.batch))
-        self._order = sorted(axes, key=lambda axis: self._memory[axis] == 1)
-        self._item_axes = sum(size != 1 for size in self._memory)
+        items = [axis for axis, size in enumerate(self._memory) if size != 1]
+        queries = [axis for axis, size in enumerate(self._memory) if size == 1]
+        self._groups, self._order = (items, queries), items + queries
+        # Axes of length 1 may stay where they are, which saves a small call some views.
+        moved = [axis for axis in self._order if self.batch[axis] != 1]
+        self._is_permuted = moved != sorted(moved)
         patterns, Q, values, beta, exclude, alpha = given
         beta = beta.double()
-        for bound in beta.aminmax() if beta.numel() > 1 else beta.flatten():
+        for bound in beta.aminmax() if beta.numel() > 1 else [beta] * beta.numel():
             number(bound.item(), "beta", positive=True)
         self.job = Attention(
             self._by_memory(patterns),
@@ -123,7 +126,9 @@ class Layout:
         )
 
     def _by_memory(self, rows: Tensor) -> Tensor:
-        return rows.expand(*self._memory[:-1], *rows.shape[-2:]).reshape(-1, *rows.shape[-2:])
+        if rows.shape[:-2] != self._memory[:-1]:
+            rows = rows.expand(*self._memory[:-1], -1, -1)
+        return rows.reshape(-1, *rows.shape[-2:])
 
     def _excluded(self, exclude: Tensor, patterns: Tensor) -> Tensor:
         if exclude.dtype == torch.bool:
@@ -135,26 +140,33 @@ class Layout:
 
     def folded(self, rows: Tensor) -> Tensor:
         """(..., k) as (G, B, k)."""
-        return self._reshaped(rows, [self.batch[axis] for axis in self._order])
+        return self._reshaped(rows, self.batch)
 
     def _compact(self, rows: Tensor) -> Tensor:
         """The same, but with 1 for G or B if `rows` does not vary with it."""
         if rows.ndim <= 1:
             return rows.reshape(1, 1, -1)
         own = (1,) * (len(self.batch) + 1 - rows.ndim) + rows.shape[:-1]
-        sizes = []
-        for axes in self._order[: self._item_axes], self._order[self._item_axes :]:
-            varies = any(own[axis] != 1 for axis in axes)
-            sizes += [self.batch[axis] if varies else 1 for axis in axes]
-        return self._reshaped(rows, sizes)
+        sizes = list(own)
+        for axes in self._groups:
+            if any(own[axis] != 1 for axis in axes):
+                for axis in axes:
+                    sizes[axis] = self.batch[axis]
+        return self._reshaped(rows, tuple(sizes))
 
-    def _reshaped(self, rows: Tensor, sizes: list[int]) -> Tensor:
-        rows = rows[(None,) * (len(sizes) + 1 - rows.ndim)].permute(*self._order, -1)
-        items, queries = sizes[: self._item_axes], sizes[self._item_axes :]
-        return rows.expand(*sizes, -1).reshape(math.prod(items), math.prod(queries), rows.shape[-1])
+    def _reshaped(self, rows: Tensor, sizes: _Shape) -> Tensor:
+        """`sizes` are those of the leading axes, in the order of the user."""
+        if rows.shape[:-1] != sizes:
+            rows = rows.expand(*sizes, -1)
+        if self._is_permuted:
+            rows = rows.permute(*self._order, -1)
+        items, queries = (math.prod(sizes[axis] for axis in axes) for axes in self._groups)
+        return rows.reshape(items, queries, rows.shape[-1])
 
     def unfolded(self, rows: Tensor) -> Tensor:
         """(G, B, k) as (..., k)."""
+        if not self._is_permuted:
+            return rows.reshape(*self.batch, rows.shape[-1])
         rows = rows.reshape(*(self.batch[axis] for axis in self._order), rows.shape[-1])
         return rows.permute(*map(self._order.index, range(len(self._order))), -1)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from pylca.torch._hopfield import cpu, gpu
 from pylca.torch._hopfield.fixed_point import Backend, adjoint, fixed_points
 from pylca.torch._hopfield.layout import Arguments, Layout
 from pylca.torch._ops import once
+from pylca.torch._threads import pytorch_threads
 
 
 def retrieve(
@@ -96,7 +97,7 @@ def _opened(given: Arguments) -> Iterator[tuple[Layout, Backend]]:
     on_gpu = device.is_gpu(where := given.Q.device)
     if not on_gpu and where.type != "cpu":
         given = Arguments(*(x.cpu() if isinstance(x, Tensor) else x for x in given))  # type: ignore[arg-type]
-    with device.running(where) if on_gpu else nullcontext():
+    with device.running(where) if on_gpu else pytorch_threads():
         layout = Layout(given)
         try:
             yield layout, gpu if on_gpu else cpu
@@ -170,8 +171,6 @@ def _gradients(
         ]
 
 
-@_step.register_fake
-@_fixed_point.register_fake
 def _empty_result(*arguments: Any) -> Tensor:
     given = Arguments(*arguments)
     read = given.patterns if given.values is None else given.values
@@ -214,5 +213,7 @@ def _fixed_point_backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ..
     return tuple(found)
 
 
+_step.register_fake(_empty_result)
+_fixed_point.register_fake(_empty_result)
 _step.register_autograd(_step_backward, setup_context=_save_inputs)
 _fixed_point.register_autograd(_fixed_point_backward, setup_context=_save_fixed_point)

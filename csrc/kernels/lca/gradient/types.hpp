@@ -37,9 +37,9 @@ struct AdjointTask {
   PatchAtoms<T> atoms;
   Penalty penalty;
   const T* signal;
-  SparseRows<T> codes;  // one row for each step: the codes before it
-  Index steps;
-  T rate;  // dt/τ
+  const T* start;                 // the first states; null for u = 0
+  Rows<const uint64_t> supports;  // a row of bits for each step: the neurons active before it
+  T rate;                         // dt/τ
   // On entry the gradient with respect to the last states, and on return that for the first.
   T* state_gradient;
   T* signal_gradient;  // is overwritten

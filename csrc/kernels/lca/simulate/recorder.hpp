@@ -47,7 +47,7 @@ class HistoryRecorder {
       if (history.error) history.error[at] = now.error();
       if (history.residual) history.residual[at] = residual;
       if (history.active) history.active[at] = active_count(run.neurons);
-      if (history.sink) history.sink->put(row, snapshot, write_code(run, latest_, 0));
+      if (history.supports) write_support(run.neurons, at);
     }
   }
 
@@ -90,6 +90,16 @@ class HistoryRecorder {
  private:
   // log2 of an objective, which may itself be beyond the range of float64.
   static double log_size(double cost, int exponent) { return __builtin_log2(cost) + 2 * exponent; }
+
+  void write_support(const Neurons<T>& neurons, Index at) const {
+    const Index words = ceil_div(task_.dictionary.atoms.count, 64);
+    uint64_t* bits = task_.history.supports + at * words;
+    fill<uint64_t>(bits, words, 0);
+    for (Index i = 0; i < neurons.active_count; ++i) {
+      const uint32_t n = neurons.active[i];
+      bits[n / 64] |= uint64_t(neurons.code(n) != 0) << n % 64;
+    }
+  }
 
   // A complex neuron counts once.
   Index active_count(const Neurons<T>& neurons) const {

@@ -7,17 +7,6 @@
 
 namespace pylca {
 
-// Takes the sparse codes of each snapshot. They come in order, but the latest may come again.
-template <class T>
-class CodeSink {
- public:
-  // `row` is the signal's place in its task.
-  virtual void put(Index row, Index snapshot, SparseVector<T> code) noexcept = 0;
-
- protected:
-  ~CodeSink() = default;
-};
-
 // Snapshots of steps 0, every, 2·every and so on. Each array is [snapshot][signal] or
 // [snapshot][signal][neuron], or null if it is not recorded.
 template <class T>
@@ -25,7 +14,7 @@ struct History {
   T *states, *codes;
   double *objective, *error, *residual;
   int64_t* active;
-  CodeSink<T>* sink;       // may be null
+  uint64_t* supports;      // a bit for each neuron with a code, in whole words for each signal
   const int64_t* neurons;  // the neurons whose states and codes are recorded; null for all
   Index neuron_count;
   Index snapshots, every;       // no snapshots means that nothing is recorded
