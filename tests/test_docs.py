@@ -1,4 +1,7 @@
-"""Runs the manual's code, and follows its links."""
+"""Runs the manual's code, and follows its links.
+
+A block that is marked `py` and not `python` needs a GPU or another package, and is not run.
+"""
 
 import re
 import shlex
@@ -24,6 +27,8 @@ def test_python_and_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in blocks(page, "python"):
+        if "import torch" in block:
+            pytest.importorskip("torch")
         exec(compile(block, page, "exec"), names)
     Phi = pylca.dictionaries.gaussian(16, 24, seed=0)
     np.save("Phi.npy", Phi)

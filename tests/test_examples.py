@@ -119,3 +119,16 @@ def test_leave_one_out(run):
     (atoms, _), (sparse,), (nearest,) = map(numbers, run("leave_one_out"))
     assert atoms > 5  # a digit that used itself would need no other
     assert 99 > sparse > nearest + 1
+
+
+def test_torch_digits(run):
+    pytest.importorskip("torch")
+    (random, _), (trained, active) = map(numbers, run("torch_digits", "1"))
+    assert trained > max(random + 1, 92)
+    assert active < 10
+
+
+def test_torch_patterns(run):
+    pytest.importorskip("torch")
+    (query,), (stored,), (learned,) = map(numbers, run("torch_patterns"))
+    assert learned < 0.8 * stored < 0.5 * query
