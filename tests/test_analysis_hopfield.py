@@ -69,12 +69,11 @@ def test_duplicates_and_a_lone_pattern():
 
 
 def test_raw_digits_need_distances(mnist):
-    mnist = mnist[:2000]
     by_dot = analysis.separation(pylca.Hopfield(mnist, 1, dtype="float32"))
-    themselves = np.argmax(mnist @ mnist.T, axis=1) == np.arange(2000)
+    themselves = np.argmax(mnist @ mnist.T, axis=1) == np.arange(5000)
     assert np.array_equal(by_dot.margin > 0, themselves)
     assert themselves.mean() < 1 / 3
-    assert f"best_match_themselves={themselves.sum()}/2000" in repr(by_dot)
+    assert f"best_match_themselves={themselves.sum()}/5000" in repr(by_dot)
     memory = pylca.Hopfield(mnist, 1, similarity="euclidean", dtype="float32")
     assert analysis.separation(memory).retrievable.all()
     assert np.array_equal(memory.retrieve(mnist[:300]).states, mnist[:300])

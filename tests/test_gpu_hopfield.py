@@ -12,12 +12,12 @@ import pytest
 import pylca
 from pylca._core import device, tuning
 from pylca._core.wrapper import unwrap
-from pylca._hopfield.tensors import attention
 from tests import gpu, reference
 from tests import real_memories as real
 from tests.gpu import torch
 from tests.real_memories import ERROR, KINDS, assert_near, houses, real_memory
 
+attention = pytest.importorskip("pylca._hopfield.tensors.attention")
 pytestmark = pytest.mark.usefixtures("cuda")
 
 

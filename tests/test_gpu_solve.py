@@ -88,6 +88,19 @@ def test_init_is_a_start_and_nothing_more(rng, network):
     assert_certified(Phi, Y, lam, net.solve(Y, init=rng.standard_normal(30)), True)
 
 
+def test_one_signal(rng, network):
+    Phi, (y,), lam = problem(rng, 12, 20, 1, np.float32, 0.4)
+    solution = network(Phi, lam).solve(y)
+    assert (solution.method, solution.codes.shape) == (LASSO, (20,))
+    assert_certified(Phi, y, lam, solution)
+
+
+def test_an_exact_fit_is_not_the_optimum_of_a_ridge():
+    y = np.arange(4.0)
+    solution = pylca.solve(np.eye(4), y, 0, pylca.ElasticNet(1), init=y, device="cuda")
+    np.testing.assert_allclose(solution.codes, y / 2)
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_raw_tables_reach_the_optimum(dtype, seed):
     (Phi, y, lam), twin = table(np.random.default_rng(seed), dtype)

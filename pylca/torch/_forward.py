@@ -24,9 +24,8 @@ class Run(NamedTuple):
 
 
 def solve(net: Network, Y: Tensor, lam: Tensor, tol: float | None, max_iter: int | None) -> Tensor:
-    if not (
-        found := device.has_kernels(net.device) and _on_gpu().solve(net, Y, lam, tol, max_iter)
-    ):
+    found = _on_gpu().solve(net, Y, lam, tol, max_iter) if device.has_kernels(net.device) else None
+    if found is None:
         return _solve_on_cpu(net, Y, lam, None, tol, max_iter)
     codes: Tensor = found[0]
     if len(left := (~found[1]).nonzero()[:, 0]):

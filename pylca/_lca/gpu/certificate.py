@@ -75,4 +75,5 @@ def certify(
         gap = gap.minimum(cost + conjugates - pulled - ridge_cost)
     gap = (gap.clamp(min=0) + _ROUNDING * error * cancelled) / objective
     gap = gap.where((objective > _TINY**2) & (objective < math.inf), math.nan)
-    return Certificate(objective, gap.where(residuals.any(1) | (cost != 0), 0), slopes)
+    nonzero = signals.any(1) if codes is None else signals.any(1) | codes.any(1)
+    return Certificate(objective, gap.where(nonzero, 0), slopes)

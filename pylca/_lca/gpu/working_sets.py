@@ -115,18 +115,18 @@ class _Descent:
     ) -> None:
         """On the `listed` atoms of these rows, or if that is None on all."""
         size = codes.shape[1] if listed is None else listed.shape[1]
+        places = (rows,) if listed is None else (rows[:, None], listed)
 
         def picked(values: Tensor) -> Tensor:
             """(rows, size), or (1, size) if all rows have the same."""
             if len(values) == 1 and (listed is None or values.shape[1] == 1):
                 return values.expand(1, size).contiguous()
-            values = values.expand_as(codes)
-            return (values[rows] if listed is None else values[rows[:, None], listed]).contiguous()
+            return values.expand_as(codes)[places].contiguous()
 
         def with_stride(values: Tensor | None) -> tuple[Tensor | None, int]:
             return values, 0 if values is None or len(values) == 1 else values[0].numel()
 
-        own, block = picked(codes), max(triton.next_power_of_2(size), 32)
+        own, block = codes[places].contiguous(), max(triton.next_power_of_2(size), 32)
         ridges = None if weights.ridges is None else picked(weights.ridges)
         looseness = 0.0 if size == codes.shape[1] else tuning.GPU_LOOSENESS
         solver_kernels.descend[len(rows),](
@@ -135,7 +135,7 @@ class _Descent:
             self._tol, looseness, size, tuning.GPU_STEPS_PER_ATOM * block,
             NONNEG=weights.nonneg, ATOMS=block, num_warps=max(block // 256, 1),
         )  # fmt: skip
-        codes[(rows,) if listed is None else (rows[:, None], listed)] = own
+        codes[places] = own
 
     def _grams(self, listed: Tensor | None) -> Tensor:
         """The Gram matrix of each working set. Its rows are contiguous, unlike those of a part."""
