@@ -12,7 +12,8 @@ from pylca._core.arrays import Array
 
 # The length of a link leaves out this share of the filters' energy at each end.
 _NEGLIGIBLE_ENERGY = 0.04
-_FEWEST_LINKS, _MOST_LINKS = 2, 10
+# Every chain has so many links. It has up to so many more for each cause of a long one.
+_FEWEST_LINKS, _LINKS_FOR_BALANCE, _LINKS_FOR_ABRUPTNESS = 2, 16, 8
 # Short filters get this many samples, but no more than so many for each that two atoms share.
 _LEAST_LOOKAHEAD, _LOOKAHEAD_PER_OVERLAP = 200, 40
 _LEAST_PREDICTED, _PREDICTED_PER_OVERLAP = 1000, 20
@@ -28,7 +29,9 @@ def default_lookahead(bank: FilterBank, stride: int, nonneg: bool) -> int:
     balance = min(redundancy, (1 + nonneg) / redundancy, 1)
     # This is 1 if the last taps are as strong as the others, and near 0 if they fade.
     abruptness = min(_NEGLIGIBLE_ENERGY * (last - first) / max(end - last, 1), 1)
-    links = _FEWEST_LINKS + int((_MOST_LINKS - _FEWEST_LINKS) * max(balance, abruptness) ** 2)
+    links = _FEWEST_LINKS + int(
+        _LINKS_FOR_BALANCE * balance**2 + _LINKS_FOR_ABRUPTNESS * abruptness**2
+    )
     least = min(_LEAST_LOOKAHEAD, _LOOKAHEAD_PER_OVERLAP * min(_overlap(bank, stride), end - first))
     return max(last + links * (last - first) - (bank.taps - 1), least) if least else 0
 
