@@ -103,8 +103,9 @@ class BuildWithKernels(build_ext):
             )
             return str(compiled)
 
+        # The kernels take longest, so they start first. The linker still gets the drivers first.
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(compile_unit, units))
+            objects = list(pool.map(compile_unit, units[::-1]))[::-1]
         linked = copy.copy(ext)
         linked.sources, linked.extra_objects, linked.depends = [], objects, objects
         super().build_extension(linked)
