@@ -139,7 +139,7 @@ def mnist_data():
     return table[:, :-1].astype(float), table[:, -1].astype(int)
 
 
-# The tests that spend most of their time in a compiler or an emulator, and further seeds.
+# The slowest tests, most of which wait for a compiler or an emulator, and further seeds.
 in_ci_only = pytest.mark.skipif(
     not os.environ.get("PYLCA_ALL_TOOLS"), reason="slow; set PYLCA_ALL_TOOLS=1 to run it"
 )

@@ -13,6 +13,7 @@ from tests.support import (
     activations,
     assert_close,
     assert_fixed_point,
+    in_ci_only,
 )
 
 PADDINGS = ["same", "valid", "circular", "causal"]
@@ -156,6 +157,7 @@ def test_screened_neurons_are_exact(rng, dtype, padding):
 
 
 @pytest.mark.parametrize("masked", [False, True], ids=["whole", "masked"])
+@in_ci_only
 def test_a_large_image_is_certified_on_any_number_of_threads(rng, dtype, masked):
     filters = bank(rng, (12, 1, 6, 6), dtype)
     own = pylca.Convolution(filters, (1, 150, 131), padding="valid")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pylca
-from tests.support import needs, run_program, run_python
+from tests.support import in_ci_only, needs, run_program, run_python
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "cython"
 pytestmark = needs("cc")
@@ -17,6 +17,7 @@ def build(folder, monkeypatch):
     run_program(sys.executable, "setup.py", "build_ext", "-i", cwd=folder)
 
 
+@in_ci_only
 def test_the_example(tmp_path, monkeypatch):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     build(tmp_path, monkeypatch)

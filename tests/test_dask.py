@@ -18,7 +18,14 @@ from pylca._learn.chunks import WorkerBatch
 from pylca._learn.shard import Reply
 from tests import real_memories
 from tests.on_workers import Counted, die_once
-from tests.support import assert_certified, assert_close, assert_fixed_point, noisy_memory, problem
+from tests.support import (
+    assert_certified,
+    assert_close,
+    assert_fixed_point,
+    in_ci_only,
+    noisy_memory,
+    problem,
+)
 from tests.test_real_data_lca import exact_objective, least_objective, table
 from tests.test_real_data_learn import planted
 
@@ -298,6 +305,7 @@ def test_sharded_patterns_around_an_offset_outlive_a_worker(client, rng):
 
 
 @pytest.mark.parametrize("kind", ["far clusters", "unlike units", "dates", "fill of 1e20"])
+@in_ci_only
 def test_shards_of_real_data_agree_with_one_memory(client, rng, dtype, kind):
     X, Q = real_memories.real_memory(rng, kind, 120, 3, 12, dtype)
     sharded = pylca.dask.ShardedHopfield(da.from_array(X, 50), 12, similarity="euclidean")

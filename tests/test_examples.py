@@ -63,6 +63,7 @@ def test_compressed_sensing(run):
     assert sparse > linear + 1
 
 
+@in_ci_only
 def test_hopfield_digits(run):
     lines = [numbers(line) for line in run("hopfield_digits")]
     (filled,), (clamped,), (distance,) = lines[:3]
@@ -83,6 +84,7 @@ def test_firmware(run, monkeypatch, on_board):
     assert not on_board or numbers(budget)[-1] == pytest.approx(numbers(counted)[0], rel=0.25)
 
 
+@in_ci_only
 def test_learned_filters(run):
     (noisy, denoised), (blurred, inpainted) = map(numbers, run("learned_filters"))
     assert denoised > noisy + 4

@@ -65,6 +65,7 @@ def test_exports_link_into_one_program(tmp_path):
 
 @on_host
 @pytest.mark.parametrize("kind", ["far clusters", "most at an offset", "fills of 1e37"])
+@in_ci_only
 def test_memories_of_real_data_pass_their_check(tmp_path, rng, kind):
     X, Q = real_memory(rng, kind, 80, 5, 40, np.float32)
     pylca.export_c(pylca.Hopfield(X, 3, similarity="euclidean"), tmp_path, frames=Q)

@@ -22,7 +22,7 @@ import pylca
 import pylca.analysis
 import pylca.sklearn
 from pylca import _native
-from tests.support import noisy_memory, problem, run_python
+from tests.support import in_ci_only, noisy_memory, problem, run_python
 
 needs_openmp = pytest.mark.skipif(not _native.OPENMP, reason="built without OpenMP")
 
@@ -126,6 +126,7 @@ def interrupt_after(seconds, cancelled):
 
 
 @pytest.mark.parametrize("name", list(long_calls()))
+@in_ci_only
 def test_ctrl_c_ends_a_long_call(name):
     # Each would take from many seconds to days. The timer also needs the GIL to fire at all.
     call, cancelled = long_calls()[name], threading.Event()
@@ -331,6 +332,7 @@ def closed_file():
 @pytest.mark.parametrize(
     "stderr", [None, closed_file(), SimpleNamespace(write=len)], ids=["none", "closed", "bare"]
 )
+@in_ci_only
 def test_a_long_call_survives_any_stderr(monkeypatch, stderr, progress):
     def slow(x):
         time.sleep(0.02)  # so that the call lasts until it looks for a terminal

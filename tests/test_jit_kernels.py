@@ -9,7 +9,7 @@ import pytest
 
 import pylca
 from pylca.jit import hopfield_step, lca_active_step, lca_step, soft_threshold
-from tests.support import assert_close, noisy_memory, problem, run_python
+from tests.support import assert_close, in_ci_only, noisy_memory, problem, run_python
 
 
 @pytest.mark.parametrize("per_atom", [False, True])
@@ -84,6 +84,7 @@ arguments = np.eye(64, dtype=np.float32), *vectors[:3], np.zeros(64, np.int32), 
 """
 
 
+@in_ci_only
 def test_a_users_loop_vectorises_allocates_nothing_and_is_cached(tmp_path):
     (tmp_path / "caller.py").write_text(CALLER)
     environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_NRT_STATS": "1"}

@@ -16,6 +16,7 @@ from tests.support import (
     assert_close,
     assert_fixed_point,
     huber,
+    in_ci_only,
     problem,
     uneven,
 )
@@ -101,6 +102,7 @@ def test_an_activation_without_a_dead_zone(network, rng):
     np.testing.assert_allclose(network(Phi, lam, huber()).solve(Y).objective, expected, 1e-8)
 
 
+@in_ci_only
 def test_a_large_active_set(network, rng, dtype):
     Phi, (y,), lam = problem(rng, 1000, 2000, 1, dtype, 0.1)
     solution = network(Phi, lam).solve(y)

@@ -11,6 +11,7 @@ import scipy.sparse
 import pylca
 from pylca._core import run_options
 from pylca._learn.replacement import nearest_earlier
+from tests.support import in_ci_only
 from tests.test_convolution import bank
 
 
@@ -202,6 +203,7 @@ class Loader:
             yield batch
 
 
+@in_ci_only
 def test_long_lists_and_iterables_are_read_whole(rng):
     batches = list(rng.standard_normal((1100, 4, 3)))
 

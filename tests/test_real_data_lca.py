@@ -17,7 +17,15 @@ from sklearn.preprocessing import scale
 import pylca
 from pylca import analysis
 from tests import reference
-from tests.support import ACTIVATIONS, DEFAULT_TOL, activations, assert_close, problem, uneven
+from tests.support import (
+    ACTIVATIONS,
+    DEFAULT_TOL,
+    activations,
+    assert_close,
+    in_ci_only,
+    problem,
+    uneven,
+)
 
 ROUTES = {
     "gram": pylca.LCA,
@@ -253,6 +261,7 @@ def greedy_objective(Phi, y, lam):
 
 @pytest.mark.parametrize("route", ["no-gram", "sparse", "operator"])
 @pytest.mark.parametrize("masked", [False, True], ids=["whole", "masked"])
+@in_ci_only
 def test_hard_is_as_good_on_working_sets(rng, route, masked):
     Phi, Y, lam = problem(rng, 48, 8500, 2 if route == "operator" else 16, np.float32, 0.1)
     mask = rng.random(Y.shape) < (0.8 if masked else 1)
@@ -275,6 +284,7 @@ def diabetes():
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("padding", [0, 9000])
+@in_ci_only
 def test_without_a_fixed_point_hard_returns_the_lowest_codes(diabetes, dtype, route, padding):
     X, y = scale(diabetes[0]).astype(dtype), diabetes[1] - diabetes[1].mean()
     X = np.c_[X, np.zeros((len(X), padding), dtype)]

@@ -9,7 +9,7 @@ import pylca
 from pylca import _native
 from pylca._core.methods import override
 from tests import reference
-from tests.support import SOURCES, assert_close, needs, problem, run_program
+from tests.support import SOURCES, assert_close, in_ci_only, needs, problem, run_program
 
 METHODS = _native.METHODS["simulate"]
 SCREENINGS = [name for name in METHODS if name.endswith("screening")]
@@ -114,6 +114,7 @@ def test_the_planner_follows_the_activity(isa, rng, atoms, fraction, activation,
 
 
 @needs("c++")
+@in_ci_only
 def test_the_screening_bounds_hold_and_are_tight(tmp_path):
     flags = ["-std=c++20", "-fno-access-control", "-DPYLCA_ISA=test", "-DPYLCA_VECTOR_BYTES=16"]
     source, include = SOURCES / "screening_test.cpp", f"-I{pylca.get_include()}/csrc"

@@ -10,7 +10,7 @@ import pytest
 
 import pylca
 from tests.entry_points import entry_points
-from tests.support import run_python
+from tests.support import in_ci_only, run_python
 
 ROOT = Path(__file__).parents[1]
 without_asan = pytest.mark.skipif(
@@ -100,6 +100,7 @@ def test_a_child_that_is_forked_during_another_threads_call_can_make_that_call()
 
 
 @without_asan
+@in_ci_only
 def test_no_call_leaks():
     code = """
         import ctypes, gc, sys
